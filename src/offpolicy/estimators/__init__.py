@@ -1,0 +1,1 @@
+"""Mergeable summaries, and the estimates, intervals and diagnostics that follow from them."""

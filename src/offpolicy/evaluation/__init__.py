@@ -1,0 +1,1 @@
+"""The public evaluation functions and their frozen results."""

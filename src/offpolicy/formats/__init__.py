@@ -1,0 +1,1 @@
+"""Files and in-memory data to tables of named columns: one reader per format."""

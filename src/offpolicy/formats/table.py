@@ -1,0 +1,38 @@
+"""What every reader returns."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import polars as pl
+
+# A column of this name, where a reader adds one, holds each row's line in its file.
+LINE = "__line__"
+
+
+@dataclass(frozen=True)
+class Table:
+    """One file's rows under the file's own column names, not yet validated.
+
+    Cells of a text file may still be strings, with "." as their decimal mark. Rows may be
+    wholly empty; whoever collects the frame drops those.
+    """
+
+    name: str
+    """The file, as messages call it."""
+    frame: pl.LazyFrame
+    first_line: int = 1
+    """The line of the first row, where rows follow line by line and there is no LINE column."""
+    unit: str = "line"
+    """What messages call a position in this file: "line", "row" or "step"."""
+    roles: Mapping[str, str] = field(default_factory=dict)
+    """Role to column, where the format settles it. The user's `columns=` overrides these."""
+    notes: tuple[str, ...] = ()
+    """Sentences for the output, such as how the format numbers its actions."""
+    skipped: int = 0
+    """Lines or events that the format says to skip."""
+    one_step: bool = False
+    """The format holds one-step episodes, whatever its columns suggest."""
+    global_ids: bool = False
+    """The format's episode ids mean the same in every file, with or without a step column."""
+    density: bool = False
+    """The format's probabilities are densities of continuous actions."""

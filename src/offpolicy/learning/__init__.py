@@ -1,0 +1,1 @@
+"""Better policies from reweighted data: collection, control, losses and PPO."""

@@ -1,0 +1,1 @@
+"""The validated log: flat columns and episode offsets."""

@@ -1,0 +1,1 @@
+"""What every layer needs: errors, safe output files, progress, threads."""

@@ -1,0 +1,31 @@
+"""The errors that users are meant to see."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import islice
+
+
+class InputError(ValueError):
+    """A log, policy or option cannot be used. The message says where, why and what to do."""
+
+
+class MissingExtraError(ImportError):
+    """A feature needs packages that the base install leaves out."""
+
+
+@contextmanager
+def needs_extra(extra: str, purpose: str) -> Iterator[None]:
+    """Wrap the imports of an optional dependency, to say what to install if they fail."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise MissingExtraError(
+            f"{purpose} needs {error.name}, which comes with the '{extra}' extra. "
+            f'In a clone of offpolicy, run: pip install ".[{extra}]"'
+        ) from error
+
+
+def listing(names: Iterable[object], most: int = 30) -> str:
+    """Names for a message, cut short where there are many."""
+    shown = [repr(str(name)[:60]) for name in islice(names, most + 1)]
+    return ", ".join([*shown[:most], "..."] if len(shown) > most else shown)

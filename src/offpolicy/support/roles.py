@@ -1,0 +1,40 @@
+"""The roles that a log's columns play, and the names they go by."""
+
+import re
+
+SPELLINGS: dict[str, tuple[str, ...]] = {
+    "episode": ("episode", "episode_id", "eps_id"),
+    "step": ("step", "t", "timestep"),
+    "time": ("time",),
+    "state": ("state",),
+    "action": ("action",),
+    "reward": ("reward",),
+    "behavior_prob": (
+        "behavior_prob",
+        "behaviour_prob",
+        "propensity",
+        "propensity_score",
+        "pscore",
+        "action_prob",
+    ),
+    "behavior_logp": ("behavior_logp", "behaviour_logp", "action_logp"),
+    "treatment_prob": ("treatment_prob",),
+    "target_prob": ("target_prob",),
+    "target_logp": ("target_logp",),
+    "terminated": ("terminated", "done", "terminal"),
+    "truncated": ("truncated",),
+    "sample_weight": ("sample_weight",),
+    "cluster": ("cluster",),
+    # How many actions were on offer in this row; `uniform` uses it.
+    "candidates": ("n_candidates",),
+}
+
+ROLE_OF = {spelling: role for role, spellings in SPELLINGS.items() for spelling in spellings}
+
+# What the probability column of a policy table may be called.
+PROBABILITY_NAMES = ("prob", "probability", "p", "target_prob", "behavior_prob", "behaviour_prob")
+
+
+def plain_name(name: object) -> str:
+    """A column name without what people vary: ' Behavior Prob' is 'behavior_prob'."""
+    return re.sub(r"[\s_-]+", "_", str(name).strip().casefold())

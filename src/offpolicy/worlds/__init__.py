@@ -1,0 +1,1 @@
+"""Small worlds whose values are known exactly."""
