@@ -1,6 +1,6 @@
 """What every reader returns."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 import polars as pl
@@ -13,7 +13,7 @@ LINE = "__line__"
 class Table:
     """One file's rows under the file's own column names, not yet validated.
 
-    Cells of a text file may still be strings, with "." as their decimal mark. Rows may be
+    Cells of a text file may still be strings, with numbers as people wrote them. Rows may be
     wholly empty; whoever collects the frame drops those.
     """
 
@@ -36,3 +36,9 @@ class Table:
     """The format's episode ids mean the same in every file, with or without a step column."""
     density: bool = False
     """The format's probabilities are densities of continuous actions."""
+    size: int | None = None
+    """Bytes of input behind a frame that scans its file; None for one already in memory."""
+    decimal_mark: str | None = None
+    """Point or comma, where the numbers of a text file show which it uses."""
+    find_fault: Callable[[], str | None] | None = None
+    """Looks, slowly, for the line that Polars could not read, and says what is wrong with it."""

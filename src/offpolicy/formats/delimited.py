@@ -1,0 +1,186 @@
+"""CSV, TSV and their relatives, scanned with every cell as text so that no label is altered."""
+
+import csv
+import io
+import re
+from functools import partial
+from itertools import islice
+
+import polars as pl
+
+from offpolicy.formats import formulas, numerals
+from offpolicy.formats.file import File
+from offpolicy.formats.header import (
+    UNNAMED,
+    Columns,
+    column_names,
+    count_known,
+    find_header,
+    known_names,
+)
+from offpolicy.formats.limits import MAX_TITLE_LINES
+from offpolicy.formats.table import LINE, Table
+from offpolicy.formats.text import reencoded, survey
+from offpolicy.support.errors import InputError
+
+SEPARATORS = ",;\t|"
+SAMPLE_ROWS = 2 * MAX_TITLE_LINES
+
+# Polars overlooks surplus cells unless it reads the last column, so one is added to catch them.
+_SURPLUS = "__surplus__"
+# A remark, or the fence around a table that was pasted from Markdown.
+_COMMENT = r"^(#\s|```)"
+
+
+def read(file: File, columns: Columns, separators: str = SEPARATORS) -> Table:
+    seen = survey(file)
+    if not seen.plain:
+        file = reencoded(file)
+        seen = survey(file)
+    lines = list(islice(io.StringIO(file.head.decode()), SAMPLE_ROWS))
+    known = known_names(columns)
+    separator = _separator(lines, separators, known)
+    # Titles and comments are split line by line, as they need not balance their quotes.
+    rows = [_cells(line, separator) for line in lines]
+    if not any(cell.strip() for row in rows for cell in row):
+        raise InputError(f"{file.name} is empty.")
+    top = find_header([_without_remark(row, known) for row in rows], known)
+    header, header_lines = _header(file.name, lines[top:], separator)
+    first_line = top + header_lines + 1
+    body = rows[first_line - 1 :]
+
+    names = column_names(file.name, header)
+    if seen.apostrophes:
+        names = column_names(file.name, formulas.unescaped_names(names))
+    frame = pl.scan_csv(
+        file.data,
+        has_header=False,
+        separator=separator,
+        skip_lines=first_line - 1,
+        schema=dict.fromkeys([*names, _SURPLUS], pl.String),
+        missing_columns="insert",
+        extra_columns="ignore",
+        truncate_ragged_lines=True,
+        glob=False,
+    )
+    comments = any(row and re.match(_COMMENT, row[0]) for row in body)
+    if seen.multiline_cells or comments:
+        frame = _numbered(frame, first_line, seen.multiline_cells)
+    if comments:
+        is_comment = pl.first().str.contains(_COMMENT) & pl.nth(len(names) - 1).is_null()
+        frame = frame.filter(~is_comment.fill_null(False))
+
+    find_fault = partial(_find_fault, file, separator, first_line, len(names))
+    frame = frame.filter(
+        pl.col(_SURPLUS).map_batches(_all_blank, pl.Boolean, is_elementwise=True)
+    ).drop(_SURPLUS, *_empty_margins(names, body))
+    if any(f'{separator} "' in line for line in lines):
+        frame = frame.with_columns(_unquoted(pl.col(pl.String)))
+    if seen.apostrophes:
+        frame = frame.with_columns(formulas.unescaped(pl.col(pl.String)))
+    mark = numerals.decimal_mark(cell for row in body for cell in row[:100])
+    return Table(
+        file.name, frame, first_line, size=seen.size, decimal_mark=mark, find_fault=find_fault
+    )
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    try:
+        return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+    except csv.Error:  # a cell longer than the module allows; Polars has no such limit
+        return line.rstrip("\r\n").split(separator)
+
+
+def _separator(lines: list[str], separators: str, known: set[str]) -> str:
+    """The separator under which a header shows our names; if that is a tie, CleverCSV's."""
+    sample = "".join(lines)
+    present = [separator for separator in separators if separator in sample]
+    if len(present) > 1:
+        names = [max(count_known(_cells(line, s), known) for line in lines) for s in present]
+        present = [s for s, count in zip(present, names, strict=True) if count == max(names)]
+    if len(present) > 1:
+        from clevercsv import Detector
+
+        dialect = Detector().detect(sample[:10_000], delimiters=present)
+        if dialect is not None and dialect.delimiter in present:
+            return str(dialect.delimiter)
+    return (present or separators)[0]
+
+
+def _without_remark(row: list[str], known: set[str]) -> list[str]:
+    """A comment is no candidate for the header, unless it is one that NumPy wrote."""
+    if not row or not re.match(_COMMENT, row[0]):
+        return row
+    cells = [row[0][1:], *row[1:]]
+    return cells if count_known(cells[:1], known) else []
+
+
+def _header(name: str, lines: list[str], separator: str) -> tuple[list[str], int]:
+    """The header's cells, and how many lines they take."""
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    try:
+        cells = next(reader)
+    except csv.Error as error:
+        raise InputError(f"{name}: the header cannot be read ({error}).") from error
+    return [cells[0].removeprefix("# "), *cells[1:]] if cells else [""], reader.line_num
+
+
+def _numbered(frame: pl.LazyFrame, first_line: int, multiline: bool) -> pl.LazyFrame:
+    line = pl.int_range(pl.len()) + first_line
+    if multiline:
+        breaks = pl.sum_horizontal(pl.all().str.count_matches("\n", literal=True))
+        line += breaks.cum_sum() - breaks
+    return frame.with_columns(line.alias(LINE))
+
+
+def _all_blank(surplus: pl.Series) -> pl.Series:
+    if surplus.null_count() < len(surplus) and (surplus.str.strip_chars() != "").any():
+        raise pl.exceptions.ComputeError("a row has more cells than the header")
+    return pl.repeat(True, len(surplus), eager=True)
+
+
+def _empty_margins(names: list[str], body: list[list[str]]) -> list[str]:
+    """Columns with neither name nor values, as separators at the ends of lines leave."""
+    return [
+        name
+        for i, name in enumerate(names)
+        if name == f"{UNNAMED}{i + 1}" and not any(row[i].strip() for row in body if i < len(row))
+    ]
+
+
+def _unquoted(cells: pl.Expr) -> pl.Expr:
+    """Polars takes a quote that follows a space as part of the text."""
+    return cells.str.replace(r'^ +"([^"]*)"\s*$', "$1")
+
+
+def _find_fault(file: File, separator: str, first_line: int, width: int) -> str | None:
+    between = re.escape(separator)
+    cell = rf'(?:"(?:[^"]|"")*+"| +"[^"{between}]*+" *|[^"{between}]*+)'
+    well_quoted = re.compile(rf"{cell}(?:{between}{cell})*+")
+    stray_quote = (
+        'a quote (") is unclosed or in the middle of a cell. Remove it, or quote the cell.'
+    )
+    parts: list[str] = []
+    start, quotes = first_line, 0
+    for number, raw in islice(file.lines(), first_line - 1, None):
+        try:
+            parts.append(raw.decode())
+        except UnicodeDecodeError:
+            return f"line {number}: this is not UTF-8. Save the file as UTF-8."
+        quotes += raw.count(b'"')
+        if quotes % 2:
+            continue
+        record = "".join(parts).rstrip("\r\n")
+        if quotes and not well_quoted.fullmatch(record):
+            return f"line {start}: {stray_quote}"
+        surplus = _cells(record, separator)[width:]
+        if any(cell.strip() for cell in surplus):
+            return (
+                f"line {start}: {width + len(surplus)} cells, but the header has {width}. "
+                f"A number or label that holds {separator!r} must be in quotes."
+            )
+        parts, start, quotes = [], number + 1, 0
+    return f"line {start}: {stray_quote}" if parts else None
+
+
+read_tabs = partial(read, separators="\t")

@@ -1,0 +1,129 @@
+"""Frames and dicts of arrays, taken as they are wherever Polars can share their memory."""
+
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from offpolicy.formats.header import check_names
+from offpolicy.support.errors import InputError
+from offpolicy.support.roles import ROLE_OF, plain_name
+
+
+def lazy_frame(source: object, name: str) -> pl.LazyFrame:
+    if isinstance(source, pl.DataFrame | pl.LazyFrame):
+        return source.lazy()
+    if isinstance(source, Mapping):
+        return from_arrays(source, name).lazy()
+    pandas = sys.modules.get("pandas")
+    if pandas is not None and isinstance(source, pandas.DataFrame):
+        return _from_pandas(source, name).lazy()
+    if hasattr(source, "__arrow_c_stream__"):
+        check_names(name, getattr(source, "column_names", ()))
+        return pl.DataFrame(source).lazy()
+    if isinstance(source, np.ndarray) and source.dtype.names:
+        return from_arrays({field: source[field] for field in source.dtype.names}, name).lazy()
+    raise InputError(
+        f"Cannot read a {type(source).__name__} as a table. Give a path, a list of paths, a "
+        "Polars, pandas or Arrow table, or a dict of arrays."
+    )
+
+
+def from_arrays(arrays: Mapping[Any, Any], name: str) -> pl.DataFrame:
+    """Columns that are all flat, or all indexed [episode, step]."""
+    names = [str(key) for key in arrays]
+    check_names(name, names)
+    values = [_array(key, value) for key, value in zip(names, arrays.values(), strict=True)]
+    shapes = [value.shape if isinstance(value, np.ndarray) else (len(value),) for value in values]
+    if len(set(shapes)) > 1 or any(len(shape) > 2 for shape in shapes):
+        found = ", ".join(f"{key} {shape}" for key, shape in zip(names, shapes, strict=True))
+        raise InputError(
+            f"The arrays of {name} must have one shape, either [rows] or [episode, step]: {found}."
+        )
+    columns = [series(key, value) for key, value in zip(names, values, strict=True)]
+    if shapes and len(shapes[0]) == 2:
+        given = {ROLE_OF.get(plain_name(key)) for key in names}
+        columns += [c for c in episodes_and_steps(*shapes[0]) if c.name not in given]
+    return pl.DataFrame(columns)
+
+
+def episodes_and_steps(episodes: int, steps: int) -> list[pl.Series]:
+    """The ids of episodes of one length, row by row, in types that take little memory."""
+    episode = np.arange(episodes, dtype=np.int32).repeat(steps)
+    step = np.tile(np.arange(steps, dtype=np.int16 if steps < 2**15 else np.int32), episodes)
+    return [pl.Series("episode", episode), pl.Series("step", step)]
+
+
+def series(name: str, values: Any) -> pl.Series:
+    """One column. Python objects of mixed types become text, which alters none of them."""
+    if isinstance(values, pl.Series):
+        return values.alias(name)
+    if isinstance(values, np.ndarray):
+        if values.dtype.kind in "biuf" and values.dtype.isnative and values.itemsize <= 8:
+            column = pl.Series(name, np.asarray(values).reshape(-1))
+            if hasattr(values, "mask"):
+                return column.set(pl.Series(np.ma.getmaskarray(values).reshape(-1)), None)
+            return column
+        if values.dtype.kind in "mM":
+            return pl.Series(name, values.reshape(-1).astype(f"{values.dtype.kind}8[ns]"))
+        values = values.reshape(-1).tolist()
+    try:
+        column = pl.Series(name, values)
+        if column.dtype != pl.Object and not column.dtype.is_nested():
+            return column
+    except (TypeError, ValueError, OverflowError, pl.exceptions.PolarsError):
+        pass
+    return pl.Series(name, [None if value is None else str(value) for value in values], pl.String)
+
+
+def _array(name: str, values: Any) -> Any:
+    """A NumPy array, a Polars series or a flat list."""
+    if isinstance(values, np.ndarray | pl.Series) and values.shape:
+        return values
+    if isinstance(values, list | tuple | range):
+        if not values or not isinstance(values[0], list | np.ndarray):
+            return list(values)
+        if len({len(row) if hasattr(row, "__len__") else -1 for row in values}) > 1:
+            raise InputError(
+                f"The episodes in {name!r} differ in length. Give flat arrays, with an "
+                "'episode' array beside them."
+            )
+        return np.array(values, dtype=None if isinstance(values[0], np.ndarray) else object)
+    if hasattr(values, "iloc") and values.ndim == 1:
+        return _from_pandas_column(name, values)
+    if hasattr(values, "detach"):  # a PyTorch tensor
+        values = values.detach().cpu()
+    array = np.asarray(values)
+    if not array.shape:
+        raise InputError(
+            f"{name!r} must be an array with a value for each row, not a {type(values).__name__}."
+        )
+    return array
+
+
+def _from_pandas(frame: Any, name: str) -> pl.DataFrame:
+    """Column by column, since Polars' own conversion needs pyarrow."""
+    columns = [(str(key), values) for key, values in frame.items()]
+    levels = [
+        (str(key), frame.index.get_level_values(position).to_series())
+        for position, key in enumerate(frame.index.names)
+        if key is not None and key not in frame.columns
+    ]
+    check_names(name, [key for key, _ in levels + columns])
+    return pl.DataFrame([_from_pandas_column(key, values) for key, values in levels + columns])
+
+
+def _from_pandas_column(name: str, values: Any) -> pl.Series:
+    dtype = values.dtype
+    if isinstance(dtype, np.dtype) and dtype.kind != "O":
+        return series(name, values.to_numpy())
+    if dtype.name == "category":
+        labels = _from_pandas_column(name, dtype.categories.to_series())
+        return labels.gather(pl.Series(values.cat.codes.to_numpy()).replace(-1, None))
+    if hasattr(values.array, "__arrow_array__") and "pyarrow" in sys.modules:
+        return pl.Series(name, values.array.__arrow_array__())
+    if getattr(dtype, "tz", None) is not None:
+        return series(name, values.dt.tz_convert(None).to_numpy())
+    return series(name, values.to_numpy(dtype=object, na_value=None))

@@ -1,0 +1,94 @@
+"""Paths, globs, folders and URLs, to the files that they name."""
+
+import glob
+import os
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import polars as pl
+
+from offpolicy.formats.failures import explained
+from offpolicy.support.errors import InputError
+from offpolicy.support.files import PathLike
+
+# What tools leave beside data: _SUCCESS, checksums, lock files, descriptions.
+_NOT_DATA = re.compile(r"^([._]|~\$|readme|licen[cs]e)|\.(md|crc)$", re.IGNORECASE)
+_MINARI_PARTS = ("metadata.json", "main_data.hdf5")
+
+
+def expand(sources: Iterable[PathLike]) -> list[Path | str]:
+    """Local files and Minari folders as paths, and objects in a store as URLs."""
+    found: dict[object, Path | str] = {}
+    for source in map(os.fspath, sources):
+        with explained(source):
+            is_url = re.match(r"\w\w+://", source)
+            for item in _in_store(source) if is_url else _on_disk(source):
+                identity = item if isinstance(item, str) else _identity(item)
+                if identity in found:
+                    raise InputError(
+                        f"{item} is named twice, so its rows would count twice. Name it once."
+                    )
+                found[identity] = item
+    if not found:
+        raise InputError("No files were given.")
+    return list(found.values())
+
+
+def _identity(path: Path) -> object:
+    status = path.stat()
+    return (status.st_dev, status.st_ino) if status.st_ino else path.resolve()
+
+
+def _on_disk(source: str) -> list[Path]:
+    pattern = os.path.expanduser(source)  # noqa: PTH111 (Path would turn "" into ".")
+    if not pattern or "\0" in pattern:
+        raise InputError(f"{source!r} is not a file name.")
+    if Path(pattern).exists():
+        matches = [Path(pattern)]
+    else:
+        matches = [Path(match) for match in glob.glob(pattern, recursive=True)]  # noqa: PTH207
+        if not matches:
+            problem = "No file matches" if re.search(r"[*?]", source) else "There is no file"
+            raise InputError(f"{problem} {source}.")
+    files = {file for match in matches for file in _within(match)}
+    if not files:
+        raise InputError(f"{source} holds no data files.")
+    return sorted(files, key=_in_counting_order)
+
+
+def _within(path: Path) -> Iterator[Path]:
+    if path.name in _MINARI_PARTS and _is_minari(path.parent):
+        yield path.parent
+    elif not path.is_dir() or _is_minari(path):
+        yield path
+    elif _is_minari(path / "data"):
+        yield path / "data"
+    else:
+        for child in path.iterdir():
+            if not _NOT_DATA.search(child.name) and child.name != "namespace_metadata.json":
+                yield from _within(child)
+
+
+def _is_minari(folder: Path) -> bool:
+    metadata = folder / "metadata.json"
+    if not metadata.is_file():
+        return False
+    with metadata.open("rb") as stream:
+        return b'"total_episodes"' in stream.read(1 << 20)
+
+
+def _in_store(url: str) -> list[str]:
+    if not url.endswith("/") and "*" not in url:
+        return [url]
+    scan = (
+        pl.scan_lines if re.search(r"\.(csv|tsv|jsonl?|ndjson)(\.gz)?$", url) else pl.scan_parquet
+    )
+    column = "__object__"
+    objects = scan(url, include_file_paths=column).select(column).unique().collect()
+    return sorted(objects[column], key=_in_counting_order)
+
+
+def _in_counting_order(path: Path | str) -> str:
+    """part-2 before part-10: without a step column, file order is the order of time."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(path))
