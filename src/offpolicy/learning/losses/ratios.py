@@ -1,0 +1,81 @@
+"""Importance ratios, and the weights that correct for a sampler unlike the learner."""
+
+from typing import Literal, get_args
+
+from offpolicy.learning.losses.batch import Batch, Tensor, check_range, constant
+from offpolicy.support.errors import InputError, listing
+
+# A ratio for each step, or for each sequence: the product of its steps' or their geometric mean.
+Per = Literal["step", "product", "geometric"]
+
+# Stands in for a sampler's log probability of -inf, which would leave inf - inf in a sum.
+IMPOSSIBLE = -1e30
+
+
+def log_ratio(
+    logp: Tensor, old_logp: Tensor, *, per: Per = "step", mask: Tensor | None = None
+) -> Tensor:
+    """log r = logp - old_logp for each step; its sum or mean for each sequence.
+
+    Shapes: [..., step] in; the same out, or [...] per sequence. Masked steps count as 0.
+    """
+    return log_ratio_in(Batch(logp, old_logp, mask=mask), logp, old_logp, per)
+
+
+def ratio(
+    logp: Tensor, old_logp: Tensor, *, per: Per = "step", mask: Tensor | None = None
+) -> Tensor:
+    """r = exp(log_ratio), differentiable in `logp`. Masked steps count as 1."""
+    batch = Batch(logp, old_logp, mask=mask)
+    return batch.exp(log_ratio_in(batch, logp, old_logp, per))
+
+
+def truncated_weight(
+    logp: Tensor,
+    sampler_logp: Tensor,
+    *,
+    cap: float = 2.0,
+    per: Per = "step",
+    mask: Tensor | None = None,
+) -> Tensor:
+    """min(r, cap), a constant to pass to `surrogate` as its `weight`. It is 0 where masked.
+
+    For when the engine that sampled is not quite the network that learns: `logp` is then the
+    learner's log probability at the weights that the sampler had.
+    """
+    check_range("cap", cap, 0)
+    batch = Batch(logp, sampler_logp, mask=mask)
+    r = constant(batch.exp(log_ratio_in(batch, logp, sampler_logp, per)))
+    return batch.xp.where(real_units(batch, per), batch.at_most(r, cap), 0.0)
+
+
+def masked_weight(
+    logp: Tensor,
+    sampler_logp: Tensor,
+    *,
+    low: float = 0.5,
+    high: float = 2.0,
+    per: Per = "step",
+    mask: Tensor | None = None,
+) -> Tensor:
+    """r where low <= r <= high, else 0: as `truncated_weight`, but outliers are dropped."""
+    check_range("low", low, 0)
+    check_range("high", high, low)
+    batch = Batch(logp, sampler_logp, mask=mask)
+    r = constant(batch.exp(log_ratio_in(batch, logp, sampler_logp, per)))
+    return batch.xp.where((r < low) | (r > high) | ~real_units(batch, per), 0.0, r)
+
+
+def log_ratio_in(batch: Batch, logp: Tensor, old_logp: Tensor, per: Per = "step") -> Tensor:
+    if per not in get_args(Per):
+        raise InputError(f"per must be one of {listing(get_args(Per))}, not {per!r}.")
+    old_logp = batch.at_least(constant(batch.numbers("old_logp", old_logp)), IMPOSSIBLE)
+    steps = batch.numbers("logp", logp) - old_logp
+    if per == "step":
+        return steps
+    return batch.xp.sum(steps, axis=-1) if per == "product" else batch.mean(steps, batch.mask, -1)
+
+
+def real_units(batch: Batch, per: Per) -> Tensor:
+    """Which ratios count: those of real steps, or of sequences that have one."""
+    return batch.mask if per == "step" else batch.xp.any(batch.mask, axis=-1)
