@@ -50,7 +50,7 @@ def _from_obp(data: Mapping[Any, Any], name: str) -> Table:
 
 def _from_scope_rl(data: Mapping[Any, Any], name: str) -> Table:
     columns = _present(data, reward="reward", behavior_prob="pscore")
-    if np.ndim(columns.get("behavior_prob")) == 2:  # a density for each dimension of the action
+    if np.ndim(columns.get("behavior_prob", ())) == 2:  # a density for each dimension of the action
         columns["behavior_prob"] = np.prod(columns["behavior_prob"], axis=1)
     columns |= state_columns(data.get("state")) | action_columns(data.get("action"))
     frame = _with_candidates(memory.from_arrays(columns, name), data)
@@ -61,7 +61,7 @@ def _from_scope_rl(data: Mapping[Any, Any], name: str) -> Table:
             f"step_per_trajectory={steps}."
         )
     # Every trajectory counts in full, as in scope-rl: its `terminal` marks just the last step.
-    frame = frame.with_columns(memory.episodes_and_steps(frame.height // steps, int(steps)))
+    frame = frame.with_columns(memory.episodes_and_steps(frame.height // int(steps), int(steps)))
     return Table(name, frame.lazy(), unit="row", density=data.get("action_type") == "continuous")
 
 

@@ -11,17 +11,20 @@ import polars as pl
 from offpolicy.formats import formulas, numerals
 from offpolicy.formats.file import File
 from offpolicy.formats.header import (
+    NUMBER_ROLES,
     UNNAMED,
     Columns,
     column_names,
     count_known,
     find_header,
     known_names,
+    names_for,
 )
 from offpolicy.formats.limits import MAX_TITLE_LINES
 from offpolicy.formats.table import LINE, Table
 from offpolicy.formats.text import reencoded, survey
 from offpolicy.support.errors import InputError
+from offpolicy.support.roles import plain_name
 
 SEPARATORS = ",;\t|"
 SAMPLE_ROWS = 2 * MAX_TITLE_LINES
@@ -78,10 +81,11 @@ def read(file: File, columns: Columns, separators: str = SEPARATORS) -> Table:
         frame = frame.with_columns(_unquoted(pl.col(pl.String)))
     if seen.apostrophes:
         frame = frame.with_columns(formulas.unescaped(pl.col(pl.String)))
-    mark = numerals.decimal_mark(cell for row in body for cell in row[:100])
-    return Table(
-        file.name, frame, first_line, size=seen.size, decimal_mark=mark, find_fault=find_fault
-    )
+    frame = _with_plain_numbers(frame, names, body, columns)
+    return Table(file.name, frame, first_line, size=seen.size, find_fault=find_fault)
+
+
+read_tabs = partial(read, separators="\t")
 
 
 def _cells(line: str, separator: str) -> list[str]:
@@ -148,6 +152,21 @@ def _empty_margins(names: list[str], body: list[list[str]]) -> list[str]:
     ]
 
 
+def _with_plain_numbers(
+    frame: pl.LazyFrame, names: list[str], body: list[list[str]], columns: Columns
+) -> pl.LazyFrame:
+    """Read all numeric roles with the decimal mark that any of them shows.
+
+    Other columns are left, since "1,2" may be a cell of a grid.
+    """
+    roles = names_for(NUMBER_ROLES, columns)
+    numeric = {i: name for i, name in enumerate(names) if plain_name(name) in roles}
+    sample = [row[i] for row in body for i in numeric if i < len(row)]
+    if any("," in cell for cell in sample) and (mark := numerals.decimal_mark(sample)):
+        return frame.with_columns(numerals.plain(pl.col(name), mark) for name in numeric.values())
+    return frame
+
+
 def _unquoted(cells: pl.Expr) -> pl.Expr:
     """Polars takes a quote that follows a space as part of the text."""
     return cells.str.replace(r'^ +"([^"]*)"\s*$', "$1")
@@ -181,6 +200,3 @@ def _find_fault(file: File, separator: str, first_line: int, width: int) -> str 
             )
         parts, start, quotes = [], number + 1, 0
     return f"line {start}: {stray_quote}" if parts else None
-
-
-read_tabs = partial(read, separators="\t")

@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -24,11 +25,17 @@ class File:
     name: str
     data: Path | bytes | str
     """What Polars can scan: a local file, its content, or an object store's URL."""
+    part: str | None = None
+    """The sheet of a workbook, as named after '#'."""
 
     @classmethod
-    def at(cls, path: Path) -> "File":
+    def at(cls, location: Path | str) -> "File":
+        """The file at a local path, or at a URL given as text."""
+        if isinstance(location, str):
+            return cls(location, location)
+        path, part = split_sheet(location)
         if path.is_file():
-            return cls(str(path), path.absolute())
+            return cls(str(path), path.absolute(), part)
         with path.open("rb") as pipe:  # which can be read only once
             content = pipe.read(MAX_HELD + 1)
         check_held(str(path), len(content))
@@ -121,6 +128,12 @@ class File:
     def gunzipped(self) -> "File":
         """For formats that are read from their end, which a gzip stream does not allow."""
         return self.holding(self.content()) if self.gzipped else self
+
+
+def split_sheet(path: Path) -> tuple[Path, str | None]:
+    """book.xlsx#Log as its file and sheet."""
+    match = re.fullmatch(r"(.+\.xls[xm]?)#(.+)", str(path), re.IGNORECASE)
+    return (Path(match[1]), match[2]) if match and not path.exists() else (path, None)
 
 
 def check_held(name: str, size: int) -> None:

@@ -1,29 +1,36 @@
 """Finding a table's header among title rows, by the column names that we know."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from offpolicy.formats.limits import MAX_COLUMNS
 from offpolicy.support.errors import InputError, listing
-from offpolicy.support.roles import PROBABILITY_NAMES, ROLE_OF, plain_name
+from offpolicy.support.roles import PROBABILITY_NAMES, ROLE_OF, SPELLINGS, plain_name
 
 Columns = Mapping[str, str | Sequence[str]]
 """The user's choice of column, or columns, for each role."""
 
 Row = Sequence[str | None]
 
+LABEL_ROLES = ("episode", "cluster", "state", "action")
+NUMBER_ROLES = tuple(role for role in SPELLINGS if role not in (*LABEL_ROLES, "time"))
+
 UNNAMED = "unnamed_"
 """With its position from 1, the name of a column that has values and no header."""
 
 
-def chosen_names(columns: Columns, role: str) -> list[str]:
-    names = columns.get(role, ())
-    return [names] if isinstance(names, str) else list(names)
+def names_for(roles: Collection[str], columns: Columns) -> set[str]:
+    """The plain names of the columns that may play these roles, by spelling or by choice."""
+    names = {name for name, role in ROLE_OF.items() if role in roles}
+    for role, chosen in columns.items():
+        if ROLE_OF.get(plain_name(role), role) in roles:
+            parts = [chosen, *chosen.split(",")] if isinstance(chosen, str) else chosen
+            names.update(map(plain_name, parts))
+    return names
 
 
 def known_names(columns: Columns) -> set[str]:
-    chosen = (plain_name(name) for role in columns for name in chosen_names(columns, role))
-    return {*ROLE_OF, *PROBABILITY_NAMES, *chosen}
+    return names_for(SPELLINGS, columns).union(PROBABILITY_NAMES)
 
 
 def count_known(row: Row, known: set[str]) -> int:

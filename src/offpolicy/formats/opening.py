@@ -2,17 +2,22 @@
 
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import polars as pl
+
 from offpolicy.formats import bandit_packages, memory, recognition
 from offpolicy.formats.failures import explained
-from offpolicy.formats.file import File
+from offpolicy.formats.file import File, check_held
 from offpolicy.formats.header import Columns
 from offpolicy.formats.paths import expand
 from offpolicy.formats.recognition import FORMATS
 from offpolicy.formats.table import Table
+from offpolicy.formats.text import readable_start
 from offpolicy.support.errors import InputError, listing
+from offpolicy.support.files import PathLike
 
 
 def open_tables(
@@ -31,7 +36,7 @@ def open_tables(
     columns = columns or {}
     sources = list(source) if isinstance(source, list | tuple) else [source]
     if all(isinstance(item, str | os.PathLike) for item in sources):
-        return [_from_file(item, format, columns) for item in expand(sources)]
+        return _counting_on([_from_file(item, format, columns) for item in expand(sources)])
     if len(sources) == 1:
         return [_from_memory(sources[0], "the log", columns)]
     return [
@@ -46,11 +51,30 @@ def open_table(source: Any, *, columns: Columns | None = None) -> Table:
     files = expand([source])
     if len(files) > 1:
         raise InputError(f"A policy table is one file, but {source} names {len(files)}.")
-    return _from_file(files[0], None, columns or {})
+    table = _from_file(files[0], None, columns or {})
+    check_held(table.name, table.size or 0)
+    return table
 
 
-def as_file(location: Path | str) -> File:
-    return File(location, location) if isinstance(location, str) else File.at(location)
+def read_predictions(
+    path: PathLike, *, first_action: int = 0, events: int | None = None
+) -> pl.DataFrame | None:
+    """A Vowpal Wabbit predictions file as `event`, `action`, `prob`; None for any other file.
+
+    `event` matches the column of that name in a VW log, and `action` matches the log's numbers
+    if `first_action` is that of the log's tables. Given the sum of their `events`, a file that
+    was predicted on other data is refused.
+    """
+    from offpolicy.formats.vw import predictions
+
+    location, *others = expand([path])
+    if others or (isinstance(location, Path) and not location.is_file()):
+        return None
+    with explained(str(location)):
+        file = File.at(location)
+        if recognition.binary_format(file):
+            return None
+        return predictions.read(readable_start(file), first_action, events)
 
 
 def _from_file(location: Path | str, format: str | None, columns: Columns) -> Table:
@@ -61,13 +85,29 @@ def _from_file(location: Path | str, format: str | None, columns: Columns) -> Ta
             return minari.read(location, columns)
         if format == "minari":
             raise InputError(f"{location} is not in a Minari data set: no metadata.json is there.")
-        table = recognition.read(as_file(location), None if format == "obd" else format, columns)
+        table = recognition.read(File.at(location), None if format == "obd" else format, columns)
         return bandit_packages.as_open_bandit(table, required=format == "obd")
+
+
+def _counting_on(tables: list[Table]) -> list[Table]:
+    """Number VW's events through all files, as VW does when it is fed them one after another."""
+    before = 0
+    for position, table in enumerate(tables):
+        if table.events is not None:
+            tables[position] = replace(
+                table, frame=table.frame.with_columns(pl.col("event") + before)
+            )
+            before += table.events
+    return tables
 
 
 def _from_memory(source: Any, name: str, columns: Columns) -> Table:
     if isinstance(source, Mapping) and (table := bandit_packages.from_dict(source, name)):
         return table
+    if hasattr(source, "iterate_episodes"):
+        from offpolicy.formats import minari
+
+        return minari.from_dataset(source, name, columns)
     with explained(name):
         table = Table(name, memory.lazy_frame(source, name), unit="row")
         return bandit_packages.as_open_bandit(table, required=False)

@@ -9,6 +9,7 @@ from pathlib import Path
 import polars as pl
 
 from offpolicy.formats.failures import explained
+from offpolicy.formats.file import split_sheet
 from offpolicy.support.errors import InputError
 from offpolicy.support.files import PathLike
 
@@ -20,7 +21,7 @@ _MINARI_PARTS = ("metadata.json", "main_data.hdf5")
 def expand(sources: Iterable[PathLike]) -> list[Path | str]:
     """Local files and Minari folders as paths, and objects in a store as URLs."""
     found: dict[object, Path | str] = {}
-    for source in map(os.fspath, sources):
+    for source in (os.fspath(each) for each in sources):
         with explained(source):
             is_url = re.match(r"\w\w+://", source)
             for item in _in_store(source) if is_url else _on_disk(source):
@@ -36,15 +37,16 @@ def expand(sources: Iterable[PathLike]) -> list[Path | str]:
 
 
 def _identity(path: Path) -> object:
-    status = path.stat()
-    return (status.st_dev, status.st_ino) if status.st_ino else path.resolve()
+    file, sheet = split_sheet(path)
+    status = file.stat()
+    return status.st_dev, status.st_ino or file.resolve(), sheet
 
 
 def _on_disk(source: str) -> list[Path]:
     pattern = os.path.expanduser(source)  # noqa: PTH111 (Path would turn "" into ".")
     if not pattern or "\0" in pattern:
         raise InputError(f"{source!r} is not a file name.")
-    if Path(pattern).exists():
+    if split_sheet(Path(pattern))[0].exists():
         matches = [Path(pattern)]
     else:
         matches = [Path(match) for match in glob.glob(pattern, recursive=True)]  # noqa: PTH207

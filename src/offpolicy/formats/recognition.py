@@ -4,11 +4,14 @@ import re
 from importlib import import_module
 from pathlib import PurePosixPath
 
+import polars as pl
+
 from offpolicy.formats.columnar import ARROW_STREAM
 from offpolicy.formats.file import File
 from offpolicy.formats.header import Columns
 from offpolicy.formats.table import Table
 from offpolicy.formats.text import readable_start
+from offpolicy.formats.vw import recognition as vw
 from offpolicy.support.errors import InputError
 
 # Format to module and function. A reader is imported when it is first needed.
@@ -46,28 +49,40 @@ _REFUSED = {
 _BY_SUFFIX = {
     **dict.fromkeys((".parquet", ".pq"), "parquet"),
     **dict.fromkeys((".arrow", ".ipc", ".feather"), "arrow"),
+    **dict.fromkeys((".xlsx", ".xls"), "excel"),
 }
 
-_VW_JSON = re.compile(rb'"(_label(_cost|_Cost|_ca|Index)?|_multi|_outcomes|_slots)"\s*:')
 _RLLIB_JSON = re.compile(rb'"type"\s*:\s*"(Sample|MultiAgent)Batch"|"rewards"\s*:\s*\[')
-# A line of VW text starts with its features' bar, or has labels before it.
-_VW_LINE = re.compile(
-    rb"\s*(\||shared\b[^|,]*\||ccb |slates |ca |[^\s|,;:]+:[^|,;]*\||[-\d. ]+ \|)"
-)
-_VW_CANDIDATE = re.compile(rb"^[ \t]*shared\b|^0:[^|\s:]+:", re.MULTILINE)
 
 
 def read(file: File, format: str | None, columns: Columns) -> Table:
+    if format is not None:
+        return _read_as(format, file, columns)
+    format = binary_format(file)
     if format is None:
-        format = _binary_format(file)
+        file = readable_start(file)
+        return _read_as(_text_format(file), file, columns)
+    table = _read_as(format, file, columns)
+    if format == "parquet" and _is_recording(table.frame.collect_schema()):
+        return _read_as("rllib-parquet", file, columns)
+    return table
+
+
+def _is_recording(types: pl.Schema) -> bool:
+    return types.get("item") == pl.Binary or {"eps_id", "actions", "rewards"} <= types.keys()
+
+
+def _read_as(format: str, file: File, columns: Columns) -> Table:
     if format not in (*_BY_MAGIC.values(), "rllib-parquet"):
         file = readable_start(file)
-    module, function = _READERS[format or _text_format(file)]
+    elif format == "excel" and file.remote:
+        raise InputError(f"Workbooks are read from local files only. Download {file.name} first.")
+    module, function = _READERS[format]
     table: Table = getattr(import_module(f"offpolicy.formats.{module}"), function)(file, columns)
     return table
 
 
-def _binary_format(file: File) -> str | None:
+def binary_format(file: File) -> str | None:
     if file.remote:
         return _BY_SUFFIX.get(PurePosixPath(file.name.partition("?")[0]).suffix.lower())
     for magics, what in _REFUSED.items():
@@ -79,11 +94,7 @@ def _binary_format(file: File) -> str | None:
 def _text_format(file: File) -> str:
     head = file.head.lstrip()
     if head.startswith(b"{") or re.match(rb"\[\s*[{\]]", head):
-        if _VW_JSON.search(head):
+        if vw.is_json_log(head):
             return "dsjson"
         return "rllib-json" if _RLLIB_JSON.search(head.partition(b"\n")[0]) else "jsonl"
-    lines = [line for line in head.split(b"\n", 50)[:50] if line.strip()]
-    if lines and all(map(_VW_LINE.match, lines)):
-        separated = re.search(rb"\n[ \t\r]*\n", head.rstrip())
-        return "vw-cb-adf" if separated or _VW_CANDIDATE.search(head) else "vw-cb"
-    return "csv"
+    return vw.text_format(head) or "csv"

@@ -38,7 +38,9 @@ class Table:
     """The format's probabilities are densities of continuous actions."""
     size: int | None = None
     """Bytes of input behind a frame that scans its file; None for one already in memory."""
-    decimal_mark: str | None = None
-    """Point or comma, where the numbers of a text file show which it uses."""
     find_fault: Callable[[], str | None] | None = None
     """Looks, slowly, for the line that Polars could not read, and says what is wrong with it."""
+    first_action: int = 0
+    """The number of the first action in a VW log, whose predictions always count from 0."""
+    events: int | None = None
+    """How many events of a VW log, labelled or not, VW writes a prediction for."""

@@ -1,0 +1,1 @@
+"""RLlib's offline data: JSON batches from its old API stack, Parquet from the new."""

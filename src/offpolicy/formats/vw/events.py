@@ -1,0 +1,133 @@
+"""What all of Vowpal Wabbit's log formats come to: a row for each labelled event."""
+
+from array import array
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from offpolicy.formats.table import LINE, Table
+from offpolicy.support.errors import InputError
+
+OTHER_PROBLEMS = {
+    "ccb": "conditional contextual bandit (--ccb_explore_adf)",
+    "slates": "slates (--slates)",
+    "ca": "continuous-action (--cats)",
+}
+_COLUMNS = {
+    LINE: pl.Int64,
+    "event": pl.Int64,
+    "action": pl.Int64,
+    "reward": pl.Float64,
+    "behavior_prob": pl.Float64,
+    "n_candidates": pl.Int64,
+    "sample_weight": pl.Float64,
+}
+
+
+class LineError(Exception):
+    """What is wrong with the line being read. Whoever walks the file adds where."""
+
+
+class Label(NamedTuple):
+    action: int
+    cost: float
+    probability: float
+
+
+def other_problem(kind: str) -> LineError:
+    return LineError(
+        f"this is a Vowpal Wabbit {OTHER_PROBLEMS[kind]} log. Only contextual bandits with one "
+        "action for each event (--cb, --cb_adf) can be evaluated."
+    )
+
+
+def parse_label(words: list[bytes]) -> Label | None:
+    """The one `action:cost:probability` among these words. The others name further actions."""
+    label = None
+    has_costs = False
+    for word in words:
+        action, *numbers = word.split(b":")
+        try:
+            values = [float(number) for number in numbers]
+        except ValueError:
+            values = []
+        if len(values) != len(numbers) or len(values) > 2 or not action:
+            raise LineError(f"{_shown(word)} is not a label of the form action:cost:probability.")
+        has_costs = has_costs or bool(values)
+        if len(values) == 2:
+            if label is not None:
+                raise LineError("two actions have a probability, but only one can be the chosen.")
+            label = Label(int(action) if action.isdigit() and len(action) < 10 else 0, *values)
+    if has_costs and label is None:
+        raise LineError(
+            "there is a cost but no probability, as in cost-sensitive (--csoaa) data. "
+            "A contextual-bandit label is action:cost:probability."
+        )
+    return label
+
+
+def _shown(word: bytes) -> str:
+    return repr(word[:60].decode(errors="replace"))
+
+
+class Events:
+    """Gathers a file's events, numbered as VW's predictions are."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.count = 0
+        self.skipped = 0
+        self._cells = array("d")
+
+    def add(
+        self, line: int, action: int, cost: float, prob: float, candidates: int, weight: float = 1.0
+    ) -> None:
+        # `0.0 - cost`, because `-cost` would turn a cost of 0 into a reward of -0.
+        self._cells.fromlist([line, self.count, action, 0.0 - cost, prob, candidates, weight])
+        self.count += 1
+
+    def add_unlabelled(self) -> None:
+        """An event with nothing to evaluate, for which VW still predicts."""
+        self.count += 1
+        self.skipped += 1
+
+    def fault(self, line: int, problem: object) -> InputError:
+        return InputError(f"{self.name}, line {line}: {problem}")
+
+    def table(self, *, by_position: bool) -> Table:
+        if self.count and not self._cells:
+            raise InputError(
+                f"None of the {self.count:,} events in {self.name} has a contextual-bandit label "
+                "(action, cost and probability). It may be test data, or another kind of problem."
+            )
+        cells = np.frombuffer(self._cells).reshape(-1, len(_COLUMNS)).T
+        frame = pl.DataFrame(
+            pl.Series(name, values).cast(dtype)
+            for (name, dtype), values in zip(_COLUMNS.items(), cells, strict=True)
+        )
+        if (frame["sample_weight"] == 1).all():
+            frame = frame.drop("sample_weight")
+        if by_position:
+            numbering = "An action is the position of the chosen candidate, counted from 0."
+        else:
+            numbering = "Actions keep the file's numbers, counted from 1."
+            frame = _with_listed_actions(frame)
+        return Table(
+            self.name,
+            frame.lazy(),
+            notes=(f"Vowpal Wabbit log: reward is minus cost. {numbering}",),
+            skipped=self.skipped,
+            one_step=True,
+            first_action=0 if by_position else 1,
+            events=self.count,
+        )
+
+
+def _with_listed_actions(frame: pl.DataFrame) -> pl.DataFrame:
+    """A --cb line that lists several actions offers just those; any other offers all."""
+    listed = pl.col("n_candidates")
+    if not (frame["n_candidates"] > 1).any():
+        return frame.drop("n_candidates")
+    everything = pl.max_horizontal(listed.max(), pl.col("action").max())
+    return frame.with_columns(pl.when(listed > 1).then(listed).otherwise(everything))

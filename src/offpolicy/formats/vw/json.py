@@ -1,0 +1,139 @@
+"""Vowpal Wabbit's JSON and DSJSON. Only labels are decoded; the parser steps over features."""
+
+import msgspec
+
+from offpolicy.formats.file import File
+from offpolicy.formats.header import Columns
+from offpolicy.formats.json_faults import JSON_ERRORS, json_fault
+from offpolicy.formats.table import Table
+from offpolicy.formats.vw.events import Events, Label, LineError, other_problem, parse_label
+
+_ABSENT = msgspec.Raw()
+
+
+class LabelObject(msgspec.Struct, rename="pascal", gc=False):
+    cost: float
+    probability: float
+    action: int = 0
+
+
+class Candidate(msgspec.Struct, rename={"label": "_label"}, gc=False):
+    label: str | LabelObject | None = None
+
+
+class Context(msgspec.Struct, rename={"multi": "_multi", "slots": "_slots"}, gc=False):
+    multi: list[Candidate] | None = None
+    slots: msgspec.Raw = _ABSENT
+
+
+_KEYS = {
+    "index": "_labelIndex",
+    "cost": "_label_cost",
+    "probability": "_label_probability",
+    "json_cost": "_label_Cost",
+    "json_probability": "_label_Probability",
+    "action": "_label_Action",
+    "label": "_label",
+    "multi": "_multi",
+    "context": "c",
+    "skip_learn": "_skipLearn",
+    "reward_value": "RewardValue",
+    "slots": "_slots",
+    "outcomes": "_outcomes",
+    "continuous": "_label_ca",
+}
+
+
+class Event(msgspec.Struct, rename=_KEYS, gc=False):
+    index: int | None = None
+    cost: float | None = None
+    probability: float | None = None
+    json_cost: float | None = None
+    json_probability: float | None = None
+    action: int = 0
+    label: str | LabelObject | None = None
+    multi: list[Candidate] | None = None
+    # In plain JSON, "c" is a name that any feature may have.
+    context: Context | list[msgspec.Raw] | str | float | bool | None = None
+    pdrop: float = 0.0
+    skip_learn: bool = False
+    reward_value: msgspec.Raw = _ABSENT
+    slots: msgspec.Raw = _ABSENT
+    outcomes: msgspec.Raw = _ABSENT
+    continuous: msgspec.Raw = _ABSENT
+
+
+def read(file: File, columns: Columns) -> Table:
+    events = Events(file.name)
+    decode = msgspec.json.Decoder(Event).decode
+    by_position = None
+    for number, line in file.lines():
+        try:
+            event = decode(line)
+        except JSON_ERRORS as error:
+            if line.startswith(b"["):  # a checkpoint
+                events.skipped += 1
+            elif line.strip():
+                raise events.fault(number, json_fault(error)) from None
+            continue
+        try:
+            candidates = _candidates(event)
+            if event.skip_learn or event.pdrop == 1 or (event.reward_value and not candidates):
+                events.skipped += 1
+                continue
+            if by_position is None:
+                by_position = bool(candidates)
+            if by_position != bool(candidates):
+                raise LineError("some events list their candidates in _multi and others do not.")
+            _add(events, number, event, candidates)
+        except LineError as error:
+            raise events.fault(number, error) from None
+    return events.table(by_position=by_position is not False)
+
+
+def _candidates(event: Event) -> list[Candidate]:
+    holder = event.context if isinstance(event.context, Context) and not event.multi else event
+    if event.outcomes or event.slots or holder.slots:
+        # Slates tie each candidate to a slot, and have one cost for the whole event.
+        raise other_problem("ccb" if event.cost is None else "slates")
+    if event.continuous:
+        raise other_problem("ca")
+    return holder.multi or []
+
+
+def _add(events: Events, line: int, event: Event, candidates: list[Candidate]) -> None:
+    cost = event.json_cost if event.cost is None else event.cost
+    probability = event.json_probability if event.probability is None else event.probability
+    action, position = event.action, event.index
+    if cost is None:
+        labelled = [(i, each.label) for i, each in enumerate(candidates) if each.label]
+        if event.label:
+            labelled.append((-1 if position is None else position, event.label))
+        if len(labelled) > 1:
+            raise LineError("this event has more than one label.")
+        if not labelled or (label := _label(labelled[0][1])) is None:
+            events.add_unlabelled()
+            return
+        position, (action, cost, probability) = labelled[0][0], label
+    if probability is None:
+        raise LineError("this event has a cost but no _label_probability.")
+    if not 0 <= event.pdrop < 1:
+        raise LineError(f"pdrop is {event.pdrop}, which is not a probability.")
+    if candidates:
+        if position is None or not 0 <= position < len(candidates):
+            raise LineError(
+                f"_labelIndex must be the position, from 0, of one of the {len(candidates)} "
+                "candidates in _multi."
+            )
+        action = position
+    elif position is not None and event.label is None:
+        raise LineError("this event has a _labelIndex but no candidates in _multi.")
+    elif not 1 <= action < 2**32:
+        raise LineError("without _multi, the label needs an action numbered from 1.")
+    events.add(line, action, cost, probability, len(candidates), 1 / (1 - event.pdrop))
+
+
+def _label(label: str | LabelObject) -> Label | None:
+    if isinstance(label, str):
+        return parse_label(label.encode().split())
+    return Label(label.action, label.cost, label.probability)
