@@ -47,7 +47,7 @@ def read(file: File, columns: Columns, separators: str = SEPARATORS) -> Table:
     rows = [_cells(line, separator) for line in lines]
     if not any(cell.strip() for row in rows for cell in row):
         raise InputError(f"{file.name} is empty.")
-    top = find_header([_without_remark(row, known) for row in rows], known)
+    top = _header_position(rows, known)
     header, header_lines = _header(file.name, lines[top:], separator)
     first_line = top + header_lines + 1
     body = rows[first_line - 1 :]
@@ -66,7 +66,7 @@ def read(file: File, columns: Columns, separators: str = SEPARATORS) -> Table:
         truncate_ragged_lines=True,
         glob=False,
     )
-    comments = any(row and re.match(_COMMENT, row[0]) for row in body)
+    comments = any(map(_is_comment, body))
     if seen.multiline_cells or comments:
         frame = _numbered(frame, first_line, seen.multiline_cells)
     if comments:
@@ -105,18 +105,25 @@ def _separator(lines: list[str], separators: str, known: set[str]) -> str:
     if len(present) > 1:
         from clevercsv import Detector
 
-        dialect = Detector().detect(sample[:10_000], delimiters=present)
+        dialect = Detector().detect(sample[:10_000].replace("\0", ""), delimiters=present)
         if dialect is not None and dialect.delimiter in present:
             return str(dialect.delimiter)
     return (present or separators)[0]
 
 
-def _without_remark(row: list[str], known: set[str]) -> list[str]:
-    """A comment is no candidate for the header, unless it is one that NumPy wrote."""
-    if not row or not re.match(_COMMENT, row[0]):
-        return row
-    cells = [row[0][1:], *row[1:]]
-    return cells if count_known(cells[:1], known) else []
+def _header_position(rows: list[list[str]], known: set[str]) -> int:
+    """A comment is the header only where no other row can be, as in the files NumPy writes."""
+    uncommented = [[] if _is_comment(row) else row for row in rows]
+    top = find_header(uncommented, known)
+    if top and _is_comment(rows[top - 1]) and not count_known(rows[top], known):
+        above = [rows[top - 1][0][1:], *rows[top - 1][1:]]
+        if len(above) == len(rows[top]) and count_known(above, known):
+            return top - 1
+    return top
+
+
+def _is_comment(row: list[str]) -> bool:
+    return bool(row and re.match(_COMMENT, row[0]))
 
 
 def _header(name: str, lines: list[str], separator: str) -> tuple[list[str], int]:

@@ -1,7 +1,9 @@
 """Text files as UTF-8 with line feeds, which is all that Polars scans."""
 
+import io
 import re
 from dataclasses import dataclass
+from itertools import filterfalse, islice
 
 import numpy as np
 
@@ -10,7 +12,8 @@ from offpolicy.formats.limits import MAX_HELD
 from offpolicy.support.errors import InputError
 
 # Left to choose among all encodings, the detector gets half of small files wrong.
-ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "gb18030"]
+NARROW_ENCODINGS = ["cp1252", "gb18030"]
+WIDE_ENCODINGS = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
 
 _LONE_RETURN = re.compile(rb"\r(?!\n)")
 
@@ -51,17 +54,29 @@ def readable_start(file: File) -> File:
 def reencoded(file: File) -> File:
     content = file.content()
     if not _is_utf8(content):
-        from charset_normalizer import from_bytes
-
-        # Columns of numbers and codes look like noise to it, so no amount of that disqualifies.
-        match = from_bytes(content, cp_isolation=ENCODINGS, threshold=10).best()
-        if match is None or "\0\0" in str(match):
+        try:
+            content = content.decode(_encoding(content)).encode()
+        except UnicodeError:
             raise InputError(
                 f"{file.name} is not text in UTF-8, UTF-16, Windows-1252 or GB18030, nor in a "
                 "binary format that offpolicy reads. Save it as UTF-8 CSV or as Parquet."
-            )
-        content = str(match).encode()
+            ) from None
     return file.holding(re.sub(rb"\r+\n?", b"\n", content))
+
+
+def _encoding(content: bytes) -> str:
+    from charset_normalizer import from_bytes
+
+    if b"\0" in content[:1000]:
+        sample, encodings = content, WIDE_ENCODINGS
+    else:  # Most lines of a log are ASCII, and would drown out the few that tell.
+        telling = filterfalse(bytes.isascii, io.BytesIO(content))
+        sample, encodings = b"".join(islice(telling, 1000)), NARROW_ENCODINGS
+    # A table never looks like prose, so the threshold for noise is out of reach.
+    match = from_bytes(sample, cp_isolation=encodings, threshold=10).best()
+    if match is None or "\0\0" in str(match):
+        raise UnicodeError
+    return match.encoding
 
 
 def _is_plain(block: bytes) -> bool:

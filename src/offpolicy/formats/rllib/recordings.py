@@ -67,7 +67,7 @@ def _from_episodes(table: Table) -> Table:
     for row, packed in enumerate((item for batch in batches for item in batch["item"]), 1):
         try:
             parts.append(steps_of(_as_batch(msgspec.msgpack.decode(packed)), row))
-        except (KeyError, TypeError, AttributeError, OverflowError, RecursionError) as error:
+        except (LookupError, TypeError, AttributeError, OverflowError, RecursionError) as error:
             raise InputError(
                 f"{table.name}, row {row}: this is not an RLlib episode ({error!r})."
             ) from None

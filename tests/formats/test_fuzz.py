@@ -1,0 +1,104 @@
+"""Any bytes give a table or an InputError, and any labels read back as they were written."""
+
+import contextlib
+import os
+
+import msgspec
+import polars as pl
+import pytest
+from formats.reading import frame_of
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from offpolicy import InputError
+from offpolicy.formats import read_predictions, write_frame
+
+EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", "100"))
+seeded = settings(max_examples=EXAMPLES, derandomize=True, deadline=None, database=None)
+
+SAMPLES = {
+    "csv": b'Title\n\nstate;reward;pscore\n"a\nb";1,5;0,25\n# note\n\'=c;2;1\n',
+    "jsonl": b'{"state": [1], "reward": 1.5}\n\n{"state": "a", "reward": NaN, "done": true}\n',
+    "vw-cb": b"1:2:0.5 2:1 'tag | a b\n| c\n2:0:1 | a\n",
+    "vw-cb-adf": b"shared | s\n0:1:0.5 | a\n| b\n\n| a\n0:0:0.25 tag| b\n",
+    "dsjson": b'[{}]\n{"_label_cost":1,"_label_probability":0.5,"_labelIndex":1,"pdrop":0.5,'
+    b'"c":{"_multi":[{},{"a":1}]}}\n{"_multi":[{"_label":"0:1:0.5"}]}\n',
+    "rllib-json": b'{"type":"SampleBatch","obs":[[1,2],[3,4]],"actions":[0,1],"rewards":[1,2.5],'
+    b'"dones":[false,true],"t":[0,1]}\n' * 2,
+    "predictions": b"1:0.75,0:0.25 tag\n\n0:1\n\n",
+}
+PIECES = [bytes([code]) for code in b"\n\r\t\0\xff ,;:|\"'#[]{}-.09e"]
+PIECES += [b"", b"null", b"1e999", b"9" * 30, b"[[]]", b'"x"', b"\xef\xbb\xbf", b"\\ud800", b"^.*$"]
+
+plain = st.none() | st.booleans() | st.integers(-(2**63), 2**64 - 1) | st.floats() | st.text("a1")
+values = st.recursive(
+    plain,
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text("ab"), inner),
+    max_leaves=5,
+)
+
+
+@st.composite
+def damaged(draw, sample):
+    for _ in range(draw(st.integers(1, 4))):
+        start = draw(st.integers(0, len(sample)))
+        piece = draw(st.sampled_from(PIECES) | st.binary(max_size=3))
+        sample = sample[:start] + piece + sample[start + draw(st.sampled_from([0, 1, 3, 500])) :]
+    return sample
+
+
+def altered(record):
+    """The record with any values under some of its keys."""
+    changes = st.dictionaries(st.sampled_from(list(record)), values, min_size=1, max_size=2)
+    return changes.map(lambda change: record | change)
+
+
+@pytest.fixture(scope="module")
+def path(tmp_path_factory):
+    return tmp_path_factory.mktemp("fuzz") / "file.csv"
+
+
+@pytest.mark.parametrize("format", SAMPLES)
+@seeded
+@given(data=st.data())
+def test_damaged_text(path, format, data):
+    path.write_bytes(data.draw(damaged(SAMPLES[format])))
+    with contextlib.suppress(InputError):
+        if format == "predictions":
+            read_predictions(path)
+        else:
+            frame_of(path, format=data.draw(st.sampled_from([format, None])))
+
+
+@pytest.mark.parametrize("format", ["jsonl", "dsjson", "rllib-json"])
+@seeded
+@given(data=st.data())
+def test_sound_json_with_wrong_values(path, format, data):
+    record = msgspec.json.decode(SAMPLES[format].removeprefix(b"[{}]\n").splitlines()[0])
+    path.write_bytes(msgspec.json.Encoder().encode_lines([data.draw(altered(record)), record]))
+    with contextlib.suppress(InputError):
+        frame_of(path, format=format)
+
+
+@seeded
+@given(data=st.data())
+def test_rllib_episodes_with_wrong_values(path, data):
+    array = {b"nd": True, b"type": "<f8", b"shape": [1], b"data": bytes(8)}
+    buffer = {"data": array, "lookback": 0, "finalized": True}
+    episode = dict.fromkeys(("observations", "actions", "rewards"), buffer)
+    episode |= {"id_": "e", "t_started": 0, "is_terminated": True, "is_truncated": False}
+    episode["extra_model_outputs"] = {"action_logp": buffer}
+    buffers = altered(buffer) | altered(array).map(lambda changed: buffer | {"data": changed})
+    changes = st.dictionaries(st.sampled_from(["observations", "rewards"]), buffers)
+    changed = data.draw(altered(episode) | changes.map(lambda change: episode | change))
+    pl.DataFrame({"item": [msgspec.msgpack.encode(changed)]}).write_parquet(path)
+    with contextlib.suppress(InputError):
+        frame_of(path)
+
+
+@seeded
+@given(st.lists(st.text("=+-@'\"#,;|\t\n 1a.é`", min_size=1, max_size=5), min_size=1, max_size=5))
+def test_labels_survive_csv(path, labels):
+    write_frame(pl.DataFrame({"state": labels, "action": labels, "reward": 1}), path)
+    frame = frame_of(path)
+    assert frame["state"].to_list() == frame["action"].to_list() == labels
