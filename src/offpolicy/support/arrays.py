@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
+from offpolicy.support.threads import in_threads, spans
+
 Array = NDArray[Any]
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
@@ -23,3 +25,40 @@ def divide(numerator: ArrayLike, denominator: ArrayLike, otherwise: float = 0.0)
     result = np.full(np.broadcast(numerator, denominator).shape, otherwise)
     np.divide(numerator, denominator, out=result, where=np.not_equal(denominator, 0))
     return result
+
+
+def extremes(values: Array) -> tuple[Any, Any]:
+    """The least and greatest value, in one trip through memory. A NaN shows in both."""
+    found = np.array(
+        list(in_threads(lambda span: (values[span].min(), values[span].max()), spans(len(values))))
+    )
+    return found.min(), found.max()
+
+
+def padded(values: Array, length: int, fill: float = 0) -> Array:
+    """`values`, lengthened along its last axis."""
+    if values.shape[-1] == length:
+        return values
+    result = np.full((*values.shape[:-1], length), fill, values.dtype)
+    result[..., : values.shape[-1]] = values
+    return result
+
+
+class Lookup:
+    """Finds distinct whole numbers from range(`size`): directly if that is small, else by search."""
+
+    def __init__(self, keys: Ints, size: int) -> None:
+        self._direct = size <= 4 * len(keys) + 4096
+        if self._direct:
+            self._place = np.full(size, -1)
+            self._place[keys] = np.arange(len(keys))
+        else:
+            order = np.argsort(keys, kind="stable")
+            self._sorted, self._place = np.append(keys[order], size), np.append(order, -1)
+
+    def __call__(self, wanted: Ints) -> Ints:
+        """Each wanted number's position among the keys, or -1."""
+        if self._direct:
+            return self._place[wanted]
+        nearest = np.searchsorted(self._sorted, wanted)
+        return np.where(self._sorted[nearest] == wanted, self._place[nearest], -1)

@@ -1,5 +1,6 @@
 """The errors that users are meant to see."""
 
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import islice
@@ -29,3 +30,14 @@ def listing(names: Iterable[object], most: int = 30) -> str:
     """Names for a message, cut short where there are many."""
     shown = [repr(str(name)[:60]) for name in islice(names, most + 1)]
     return ", ".join([*shown[:most], "..."] if len(shown) > most else shown)
+
+
+def one_of(option: str, value: str, allowed: tuple[str, ...]) -> str:
+    if value not in allowed:
+        raise InputError(f"{option} is {value!r}; it must be one of {listing(allowed)}.")
+    return value
+
+
+def printable(text: object) -> str:
+    """Text from a log, without the control characters that would steer a terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\N{REPLACEMENT CHARACTER}", str(text))

@@ -1,0 +1,65 @@
+"""Hashing of whole numbers: to dense codes, and to seeded groups."""
+
+import numpy as np
+
+from offpolicy.kernels.compiled import kernel
+from offpolicy.support.arrays import Array, Ints, frozen
+
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+
+
+def dense_codes(keys: Array, size: int | None = None) -> tuple[Ints, Ints]:
+    """(codes, distinct) such that distinct[codes] equals keys. `size` bounds keys from 0, if known."""
+    if size is not None and size <= max(len(keys), 4096):
+        present = np.zeros(size, np.bool_)
+        present[keys] = True
+        return (np.cumsum(present) - 1)[keys], np.flatnonzero(present)
+    keys = frozen(keys, np.int64)
+    codes, distinct = np.empty(len(keys), np.int64), np.empty(len(keys), np.int64)
+    done, found, bits = 0, 0, 12
+    # The table starts small enough for the cache, and grows only if the keys are many.
+    while done < len(keys):
+        slots = np.zeros((1 << bits, 2), np.int64)
+        done, found = _number(keys, done, found, slots, bits, codes, distinct)
+        bits = min(bits + 3, (2 * len(keys)).bit_length())
+    return codes, distinct[:found].copy()
+
+
+@kernel
+def _number(
+    keys: Ints, done: int, found: int, slots: Ints, bits: int, codes: Ints, distinct: Ints
+) -> tuple[int, int]:
+    """Enter the keys found so far into `slots`, then go on numbering until it is half full."""
+    mask, known = len(slots) - 1, found
+    for row in range(done - known, len(keys)):
+        key = keys[row] if row >= done else distinct[row - done + known]
+        mixed = np.uint64(key) * _GOLDEN
+        slot = np.int64(((mixed ^ (mixed >> np.uint64(32))) * _GOLDEN) >> np.uint64(64 - bits))
+        while slots[slot, 1] != 0 and slots[slot, 0] != key:
+            slot = (slot + 1) & mask
+        if row < done:
+            slots[slot, 0], slots[slot, 1] = key, row - done + known + 1
+            continue
+        if slots[slot, 1] == 0:
+            if 2 * found >= len(slots):
+                return row, found
+            distinct[found] = key
+            found += 1
+            slots[slot, 0], slots[slot, 1] = key, found
+        codes[row] = slots[slot, 1] - 1
+    return len(keys), found
+
+
+def hashed_groups(keys: Array, seed: int, groups: int) -> Ints:
+    """A group for each key that looks random and depends on nothing but the key and the seed."""
+    # The finalizer of SplitMix64.
+    mixed = keys.astype(np.uint64)
+    mixed *= _GOLDEN
+    mixed += np.uint64((seed + 1) * 0xD1342543DE82EF95 % (1 << 64))
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        mixed ^= mixed >> np.uint64(shift)
+        mixed *= np.uint64(factor)
+    mixed >>= np.uint64(32)
+    mixed *= np.uint64(groups)
+    mixed >>= np.uint64(32)
+    return mixed.view(np.int64)

@@ -1,0 +1,95 @@
+"""The pass behind V and Q tables: a weighted sample from every visit."""
+
+import numpy as np
+
+from offpolicy.kernels.compiled import helper, kernel
+from offpolicy.kernels.scaled import shifted
+from offpolicy.support.arrays import Flags, Floats, Ints
+
+# A cell's estimate is (Σx + Σy · value of the last state) / Σz, where x is a weighted return, y the
+# weighted discount on a missing tail, and z the weight (or for ordinary sampling the count).
+# Products are of whole episodes' or clusters' x, y and z, since visits within one are dependent.
+VISITS, COUNT, W, WW, PEAK, X, Y, XX, XY, XZ, YY, YZ, ZZ = range(13)
+COLUMNS = 13
+_LEVEL, _EPISODE, _UNIT = range(3)
+
+
+def powers(weighted: bool) -> Ints:
+    """The power of a cell's scale in each sum, and then in the three that are still open."""
+    return np.array([0, 0, 1, 2, 1, *np.multiply([1, 1, 2, 2, 2, 2, 2, 2, 1, 1, 1], weighted)])
+
+
+@helper
+def _close(sums: Floats, cell: int) -> None:
+    x, y, z = sums[cell, COLUMNS], sums[cell, COLUMNS + 1], sums[cell, COLUMNS + 2]
+    sums[cell, X] += x
+    sums[cell, XX] += x * x
+    sums[cell, XZ] += x * z
+    sums[cell, ZZ] += z * z
+    if y != 0:
+        sums[cell, Y] += y
+        sums[cell, XY] += x * y
+        sums[cell, YY] += y * y
+        sums[cell, YZ] += y * z
+    sums[cell, COLUMNS], sums[cell, COLUMNS + 1], sums[cell, COLUMNS + 2] = 0.0, 0.0, 0.0
+
+
+@kernel
+def sum_visits(
+    starts: Ints,
+    mantissas: Floats,
+    levels: Ints,
+    returns: Floats,
+    discounts: Floats,
+    cells: Ints,
+    sample_weight: Floats,
+    cut: Flags,
+    units: Ints,
+    delay: int,
+    first_only: bool,
+    power: Ints,
+    sums: Floats,
+    marks: Ints,
+) -> None:
+    """Add each visit to its cell, with the weight from `delay` steps on: 0 for V, and 1 for Q.
+
+    A cut episode's last row gives no sample. marks[cell] holds its level, last episode and unit.
+    """
+    weighted = power[X] > 0
+    for episode in range(len(starts) - 1):
+        stop, count = starts[episode + 1], sample_weight[episode]
+        for row in range(starts[episode], stop):
+            cell = np.uint64(cells[np.uint64(row)])
+            if first_only and marks[cell, _EPISODE] == episode:
+                continue
+            marks[cell, _EPISODE] = episode
+            if cut[episode] and row == stop - 1:
+                continue
+            mantissa, level = count, np.int64(0)
+            if row + delay < stop:
+                mantissa, level = (
+                    count * mantissas[np.uint64(row + delay)],
+                    levels[np.uint64(row + delay)],
+                )
+            if level > marks[cell, _LEVEL] and mantissa > 0:
+                for column in range(len(power)):
+                    sums[cell, column] = shifted(
+                        sums[cell, column], power[column] * (marks[cell, _LEVEL] - level)
+                    )
+                marks[cell, _LEVEL] = level
+            if marks[cell, _UNIT] != units[episode]:
+                _close(sums, cell)
+                marks[cell, _UNIT] = units[episode]
+            scale = level - marks[cell, _LEVEL] if weighted else level
+            weight = shifted(mantissa, level - marks[cell, _LEVEL])
+            sums[cell, VISITS] += 1
+            sums[cell, COUNT] += count
+            sums[cell, W] += weight
+            sums[cell, WW] += weight * weight
+            sums[cell, PEAK] = weight if weight > sums[cell, PEAK] else sums[cell, PEAK]
+            sums[cell, COLUMNS] += shifted(mantissa * returns[np.uint64(row)], scale)
+            if cut[episode]:
+                sums[cell, COLUMNS + 1] += shifted(mantissa * discounts[np.uint64(row)], scale)
+            sums[cell, COLUMNS + 2] += weight if weighted else count
+    for index in range(len(sums)):
+        _close(sums, np.uint64(index))

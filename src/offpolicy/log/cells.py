@@ -1,0 +1,163 @@
+"""A column's cells as numbers, flags or times, with an error at the first that is not one."""
+
+from collections.abc import Callable
+from typing import NoReturn
+
+import numpy as np
+import polars as pl
+
+from offpolicy.support.arrays import Array, Flags, extremes
+from offpolicy.support.errors import InputError
+
+# From a row to the words that place its cell: "log.csv, line 7, column 'reward'".
+Locate = Callable[[int], str]
+
+_FLAG_WORDS = {
+    **dict.fromkeys(("true", "t", "yes", "y", "1", "1.0"), True),
+    **dict.fromkeys(("false", "f", "no", "n", "0", "0.0", ""), False),
+}
+
+
+def refuse(bad: Array | pl.Series, column: pl.Series, locate: Locate, problem: str) -> NoReturn:
+    """Raise for the first bad cell: '<place>: <cell> <problem>'."""
+    rows = np.flatnonzero(bad)
+    cell = column[int(rows[0])]
+    shown = "an empty cell" if cell is None or cell == "" else repr(cell)[:80]
+    others = f" {len(rows):,} rows have this fault." if len(rows) > 1 else ""
+    raise InputError(f"{locate(int(rows[0]))}: {shown} {problem}{others}")
+
+
+def parse_numbers(column: pl.Series) -> pl.Series:
+    """Numbers, and null where a cell holds none. '25%' is 0.25."""
+    if column.dtype in (pl.Float64, pl.Float32, pl.Int64, pl.Int32):
+        return column
+    if column.dtype.is_numeric() or column.dtype in (pl.Boolean, pl.Null):
+        return column.cast(pl.Float64)
+    text = as_text(column)
+    parsed = text.cast(pl.Float64, strict=False)
+    if parsed.null_count() == text.null_count():
+        return parsed
+    cell = pl.first().str.strip_chars().str.replace("−", "-", literal=True)
+    number = cell.str.strip_suffix("%").str.strip_chars().cast(pl.Float64, strict=False)
+    flag = cell.str.to_lowercase().replace_strict({"true": 1.0, "false": 0.0}, default=None)
+    percent = pl.when(cell.str.ends_with("%")).then(number / 100)
+    return text.to_frame().select(pl.coalesce(percent, number, flag)).to_series()
+
+
+def numbers(column: pl.Series, locate: Locate) -> Array:
+    """Every cell as a number; a view of the column where it holds numbers already."""
+    parsed = parse_numbers(column)
+    if parsed.null_count():
+        refuse(
+            parsed.is_null(),
+            column,
+            locate,
+            "is not a number. A missing value is never taken as 0: fill it in or correct it.",
+        )
+    return parsed.to_numpy()
+
+
+def finite_numbers(column: pl.Series, locate: Locate, most: float = 1e100) -> Array:
+    values = numbers(column, locate)
+    low, high = map(float, extremes(values))
+    if not (-most <= low and high <= most):
+        bad = ~(np.abs(values, dtype=np.float64) <= most)
+        cause = "NaN usually marks a missing value, which is never taken as 0."
+        refuse(bad, column, locate, f"is not a number within ±{most:g}. {cause}")
+    return values
+
+
+def whole_numbers(column: pl.Series, locate: Locate, advice: str = "") -> Array:
+    if column.dtype.is_integer() and not column.null_count():
+        exact = column.dtype in (pl.Int64, pl.Int32)
+        return (column if exact else column.cast(pl.Int64, wrap_numerical=True)).to_numpy()
+    parsed = parse_numbers(column).to_numpy()
+    if (bad := ~(np.abs(parsed) < 2**53) | (parsed != np.rint(parsed))).any():
+        refuse(bad, column, locate, f"is not a whole number. {advice}".rstrip())
+    return parsed.astype(np.int64)
+
+
+def flags(column: pl.Series, locate: Locate) -> Flags:
+    """True or false. An empty cell is false: people mark only the rows where something happened."""
+    if column.dtype == pl.Boolean:
+        return (column.fill_null(False) if column.null_count() else column).to_numpy()
+    if column.dtype.is_numeric():
+        values = np.nan_to_num(column.to_numpy())
+        bad, result = (values != 0) & (values != 1), values == 1
+    else:
+        text = as_text(column).fill_null("")
+        words = {cell: _FLAG_WORDS.get(cell.strip().lower()) for cell in text.unique()}
+        parsed = text.replace_strict(words, return_dtype=pl.Boolean)
+        bad, result = parsed.is_null().to_numpy(), parsed.fill_null(False).to_numpy()
+    if bad.any():
+        refuse(bad, column, locate, "is neither true nor false. Write true/false or 1/0.")
+    return result
+
+
+def clock_readings(column: pl.Series, locate: Locate) -> list[Array]:
+    """The cells as numbers that order them in time: one array for each way to read them all."""
+    if column.dtype.is_temporal():
+        column = column.to_physical()
+    if column.dtype.is_numeric():
+        return [finite_numbers(column, locate)]
+    text = as_text(column).str.strip_chars()
+    for dtype in (pl.Int64, pl.Float64):
+        if not (parsed := text.cast(dtype, strict=False)).null_count():
+            return [finite_numbers(parsed, locate)]
+    readings, failures = [], []
+    for pattern in _time_patterns():
+        if _parse_times(text.head(1), pattern).null_count():
+            continue
+        times = _parse_times(text, pattern)
+        if times.null_count():
+            failures.append(times.is_null())
+        else:
+            readings.append(times.to_physical().to_numpy())
+    if not readings:
+        bad = min(failures, key=lambda nulls: int(nulls.sum()), default=np.ones(1, np.bool_))
+        refuse(bad, column, locate, "is not a time like the others. Write 2024-01-31 17:05:00.")
+    return readings
+
+
+def _time_patterns() -> list[str]:
+    dates = ["%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y"]
+    dates += ["%d %B %Y", "%d-%b-%Y", "%B %d, %Y"]
+    clocks = ["", " %H:%M", " %H:%M:%S%.f", " %H:%M:%S%.f%#z", " %I:%M %p", " %I:%M:%S %p"]
+    dated = [date + clock for date in dates for clock in clocks]
+    return dated + [clock.strip() for clock in clocks[1:] if "z" not in clock]
+
+
+def _parse_times(text: pl.Series, pattern: str) -> pl.Series:
+    if "%Y" not in pattern:
+        return text.str.to_time(pattern, strict=False)
+    spaced = text.str.replace(r"(\d)T(\d)", "$1 $2")
+    return spaced.str.to_datetime(pattern, time_unit="us", time_zone="UTC", strict=False)
+
+
+def as_text(column: pl.Series) -> pl.Series:
+    if column.dtype == pl.String:
+        return column
+    try:
+        return column.cast(pl.String)
+    except pl.exceptions.PolarsError as error:
+        raise InputError(
+            f"Column {column.name!r} holds {column.dtype}; it needs one plain value in each row."
+        ) from error
+
+
+def natural(column: pl.Series) -> pl.Series:
+    """Text that is all numbers as numbers, for people's own code. '007' stays text."""
+    if column.dtype != pl.String:
+        return column
+    text = column.str.strip_chars().replace("", None)
+    if not text.str.contains(r"^0\d").any():
+        for dtype in (pl.Int64, pl.Float64):
+            if (parsed := text.cast(dtype, strict=False)).null_count() == text.null_count():
+                return parsed
+    return text
+
+
+def is_filled(column: pl.Series) -> pl.Series:
+    if column.dtype == pl.String:
+        return column.str.strip_chars().fill_null("") != ""
+    return column.is_not_null()

@@ -1,0 +1,206 @@
+"""Rows put together into episodes. A log that is in order already is checked, not sorted."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import polars as pl
+
+from offpolicy.log.cells import clock_readings, flags, refuse, whole_numbers
+from offpolicy.log.labels import as_text, canonical, encode, joined
+from offpolicy.log.layout import FILE
+from offpolicy.log.rows import Rows
+from offpolicy.support.arrays import Array, Ints
+from offpolicy.support.errors import InputError
+from offpolicy.support.threads import in_threads, spans
+
+_read_steps = partial(
+    whole_numbers, advice="Steps count by 1; name a column of clock values with --column time=NAME."
+)
+
+
+@dataclass(frozen=True)
+class Episodes:
+    rows: Rows
+    """Episode after episode, each in the order of its steps."""
+    starts: Ints
+    """Episode i has rows starts[i] up to starts[i + 1]."""
+    ids: pl.Series | None
+    notes: tuple[str, ...] = ()
+
+
+def arrange(rows: Rows) -> Episodes:
+    layout = rows.layout
+    if layout.one_step or "episode" not in layout.roles:
+        if not layout.one_step:
+            _refuse_doubtful_one_step(rows)
+        note = "Each row is taken as an episode of one step."
+        return Episodes(rows, np.arange(len(rows) + 1), None, (note,))
+    starts, ids = _runs(rows)
+    steps = rows.role("step", _read_steps) if "step" in layout.roles else None
+    together = _all_distinct(ids)
+    if steps is not None:
+        in_order = together and _first_break(steps, starts) is None
+    else:
+        in_order = together and "time" not in layout.roles
+    if not in_order:
+        order, starts, ids = _sorted(rows, starts, ids, steps)
+        rows = rows.take(order)
+        if steps is not None:
+            steps = steps[order]
+            _check_steps(rows, steps, starts, ids)
+    if steps is None:
+        _check_files(rows, starts, ids)
+    elif np.ptp(steps[starts[:-1]]) > 0:
+        note = "Episodes begin at different steps; each is taken to begin at its first logged row."
+        return Episodes(rows, starts, ids, (note,))
+    return Episodes(rows, starts, ids)
+
+
+def identifiers(rows: Rows, role: str) -> pl.Series:
+    """Each row's episode or cluster id, spelled canonically."""
+    names = rows.layout.roles[role]
+    parts = []
+    for name in names:
+        column = rows.column(name)
+        locate = rows.locator(name)
+        if column.dtype.is_float():
+            limit = 2.0 ** (24 if column.dtype == pl.Float32 else 53)
+            if (rounded := column.abs().fill_nan(None) >= limit).any():
+                advice = "has lost digits as a float. Store ids as integers or text."
+                refuse(rounded.fill_null(False), column, locate, advice)
+        parts.append(canonical(column))
+        if parts[-1].null_count():
+            refuse(parts[-1].is_null(), column, locate, f"is no {role} id. Every row needs one.")
+    if role not in rows.layout.named:
+        for name, part in zip(names[1:], parts[1:], strict=True):
+            rows.check_agree(role, names[0], name, (as_text(part) == as_text(parts[0])).to_numpy())
+        parts = parts[:1]
+    if role == "episode" and rows.layout.episode_ids == "per-file" and FILE in rows.frame.columns:
+        parts.append(rows.column(FILE))
+    return parts[0] if len(parts) == 1 else joined(parts)
+
+
+def _runs(rows: Rows) -> tuple[Ints, pl.Series]:
+    """Where the id changes from row to row, and each run's id. Only those ids are respelled."""
+    names = [*rows.layout.roles["episode"]]
+    if rows.layout.episode_ids == "per-file" and FILE in rows.frame.columns:
+        names.append(FILE)
+    changes = [_changes(rows.column(name)) for name in names]
+    inner = changes[0] if len(changes) == 1 else np.unique(np.concatenate(changes))
+    starts = np.concatenate([[0], inner, [len(rows)]])
+    return starts, identifiers(rows.take(starts[:-1]), "episode")
+
+
+def _changes(column: pl.Series) -> Ints:
+    if not column.dtype.is_integer() or column.null_count():
+        return np.flatnonzero(column[1:].ne_missing(column[:-1]).to_numpy()) + 1
+    values = column.to_numpy()
+    before, after = values[:-1], values[1:]
+    found = in_threads(
+        lambda span: np.flatnonzero(before[span] != after[span]) + (span.start + 1),
+        spans(len(before), 1 << 20),
+    )
+    return np.concatenate([np.empty(0, np.int64), *found])
+
+
+def _all_distinct(ids: pl.Series) -> bool:
+    if ids.dtype == pl.Int64 and (np.diff(ids.to_numpy()) > 0).all():
+        return True
+    # A shuffled log nearly always gives itself away early.
+    return all(part.n_unique() == len(part) for part in (ids.head(1 << 14), ids))
+
+
+def _first_break(steps: Array, starts: Ints) -> int | None:
+    """The first row inside an episode whose step is not one more than the last."""
+
+    def search(span: slice) -> int | None:
+        broken = steps[1:][span] - steps[:-1][span] != 1
+        first, last = np.searchsorted(starts, [span.start + 1, span.stop + 1])
+        broken[starts[first:last] - (span.start + 1)] = False
+        return span.start + 1 + int(broken.argmax()) if broken.any() else None
+
+    return next((row for row in in_threads(search, spans(len(steps) - 1)) if row is not None), None)
+
+
+def _sorted(
+    rows: Rows, starts: Ints, ids: pl.Series, steps: Array | None
+) -> tuple[Ints, Ints, pl.Series]:
+    """The order that brings episodes together, with their starts and ids. Ties keep file order."""
+    codes, distinct = encode(ids)
+    episode = np.repeat(codes, np.diff(starts))
+    starts = np.concatenate([[0], np.cumsum(np.bincount(episode))])
+    clocks: list[Array | None] = [steps]
+    if steps is None and "time" in rows.layout.roles:
+        clocks = [*rows.read(rows.layout.roles["time"][0], clock_readings)]
+    orders = [_order(episode, starts, clock, counts_steps=steps is not None) for clock in clocks]
+    if any(not np.array_equal(order, orders[0]) for order in orders[1:]):
+        raise InputError(
+            f"{rows.layout.name}, column {rows.layout.roles['time'][0]!r}: the dates could be day "
+            "first or month first, and the two put steps in different orders. Write 2024-01-31."
+        )
+    return orders[0], starts, canonical(distinct)
+
+
+def _order(episode: Ints, starts: Ints, clock: Array | None, counts_steps: bool) -> Ints:
+    if clock is not None and counts_steps:
+        # Steps that count by 1 from a common start say where each row belongs: no sort is needed.
+        place = starts[episode] + (clock - clock.min())
+        if place.min() >= 0 and place.max() < len(place):
+            order = np.full(len(place), -1)
+            order[place] = np.arange(len(place))
+            if order.min() >= 0 and (np.diff(episode[order]) >= 0).all():
+                return order
+    keys = pl.DataFrame([episode] if clock is None else [episode, clock], orient="col")
+    order_by = pl.arg_sort_by(keys.columns, maintain_order=True).cast(pl.Int64)
+    return keys.select(order_by).to_series().to_numpy()
+
+
+def _check_steps(rows: Rows, steps: Array, starts: Ints, ids: pl.Series) -> None:
+    if (row := _first_break(steps, starts)) is None:
+        return
+    episode = ids[int(np.searchsorted(starts, row, side="right")) - 1]
+    where = f"{rows.locator(rows.layout.roles['step'][0])(row)}: episode {episode!r}"
+    if steps[row] != steps[row - 1]:
+        raise InputError(
+            f"{where} has a gap, from step {steps[row - 1]} to step {steps[row]}. Rows may have "
+            "been filtered out; if this column is a clock, name it with --column time=NAME."
+        )
+    cause = "The row may be duplicated, or the id used for two episodes."
+    if rows.origin(row)[0] != rows.origin(row - 1)[0]:
+        cause = "If each file numbers its own episodes, pass --episode-ids per-file."
+    raise InputError(f"{where} has step {steps[row]} twice (also {rows.place(row - 1)}). {cause}")
+
+
+def _check_files(rows: Rows, starts: Ints, ids: pl.Series) -> None:
+    if len(rows.layout.files) == 1 or rows.layout.episode_ids:
+        return
+    if len(crossings := np.setdiff1d(_changes(rows.column(FILE)), starts)):
+        row = int(crossings[0])
+        episode = ids[int(np.searchsorted(starts, row)) - 1]
+        raise InputError(
+            f"Episode {episode!r} is in both {rows.place(row - 1)} and {rows.place(row)}, and "
+            "there is no step column to tell whether it is one episode or two. "
+            "Pass --episode-ids global or --episode-ids per-file."
+        )
+
+
+def _refuse_doubtful_one_step(rows: Rows) -> None:
+    roles = rows.layout.roles
+    endings = [role for role in ("terminated", "truncated") if role in roles]
+    sign, name = "", "NAME"
+    if "step" in roles:
+        sign = f"it has the step column {roles['step'][0]!r}"
+    elif endings and not np.any([rows.role(role, flags) for role in endings], axis=0).all():
+        sign = f"its column {roles[endings[0]][0]!r} has rows that end nothing"
+    for column in rows.layout.id_columns:
+        values = rows.column(column).drop_nulls()
+        if not values.dtype.is_nested() and not _all_distinct(values):
+            sign, name = sign or f"its column {column!r} repeats", column
+            break
+    if sign:
+        raise InputError(
+            f"{rows.layout.name} has no episode column, yet {sign}. If rows follow one another, "
+            f"pass --column episode={name}. If they only belong together, pass --column "
+            f"cluster={name}. If each row stands alone, pass --one-step (one_step=True)."
+        )

@@ -1,0 +1,281 @@
+"""The log: flat columns in episode order, each converted and checked once, when first needed."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+import numpy as np
+import polars as pl
+
+from offpolicy.formats import write_frame
+from offpolicy.log import cells
+from offpolicy.log.episodes import Episodes, arrange, identifiers
+from offpolicy.log.labels import Labels, Pairs
+from offpolicy.log.layout import Layout
+from offpolicy.log.probabilities import Chances, checked
+from offpolicy.log.rows import Rows, without_blanks
+from offpolicy.support.arrays import Array, Flags, Floats, Ints, frozen
+from offpolicy.support.errors import InputError, listing
+from offpolicy.support.files import PathLike
+from offpolicy.support.roles import ROLE_OF, plain_name
+from offpolicy.support.threads import BLOCK_ROWS
+
+
+@dataclass(frozen=True)
+class Block:
+    """Consecutive whole episodes of a log: one piece of work for a kernel."""
+
+    episodes: slice
+    rows: slice
+    starts: Ints
+    """Counted from the block's first row."""
+
+    @property
+    def lengths(self) -> Ints:
+        return self.starts[1:] - self.starts[:-1]
+
+
+class Log:
+    """Decisions of a behavior policy, as `read_log` and `collect` return them."""
+
+    def __init__(self, episodes: Episodes) -> None:
+        self._episodes = episodes
+        self.rows = episodes.rows
+        self.starts = episodes.starts
+        self.ids = episodes.ids
+        self.layout = episodes.rows.layout
+        self.episodes = len(self.starts) - 1
+        self.steps = len(self.rows)
+
+    @staticmethod
+    def of(frame: pl.DataFrame, layout: Layout, offset: int = 0) -> "Log | None":
+        """A log of the rows of whole episodes, in any order; None if there are no rows."""
+        rows = without_blanks(Rows(frame, layout, offset=offset))
+        return Log(arrange(rows)) if len(rows) else None
+
+    def __repr__(self) -> str:
+        return f"Log({self.layout.name}: {self.episodes:,} episodes, {self.steps:,} steps)"
+
+    def __len__(self) -> int:
+        return self.steps
+
+    def has(self, role: str) -> bool:
+        return role in self.layout.roles
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        skipped = self.layout.skipped
+        lines = (f"{skipped:,} lines or events were skipped, as the format says.",) * bool(skipped)
+        return (*self._episodes.notes, *self.layout.notes, *lines)
+
+    # Rows
+
+    @property
+    def reward_names(self) -> tuple[str, ...]:
+        """The reward column, followed by any other metrics that were named with it."""
+        names = self.layout.roles["reward"]
+        return names if "reward" in self.layout.named else names[:1]
+
+    @cached_property
+    def rewards(self) -> dict[str, Array]:
+        if "reward" not in self.layout.named:
+            return {self.reward_names[0]: self.rows.role("reward", cells.finite_numbers)}
+        return {name: self.rows.read(name, cells.finite_numbers) for name in self.reward_names}
+
+    @property
+    def reward(self) -> Array:
+        return self.rewards[self.reward_names[0]]
+
+    @cached_property
+    def states(self) -> Labels:
+        return self._labels("state")
+
+    @cached_property
+    def actions(self) -> Labels:
+        return self._labels("action")
+
+    @cached_property
+    def pairs(self) -> Pairs:
+        return Pairs(self.states, self.actions)
+
+    @cached_property
+    def behavior(self) -> Chances | None:
+        return self._treatment_chances() if self.has("treatment_prob") else self._own("behavior")
+
+    @cached_property
+    def target(self) -> Chances | None:
+        return self._own("target")
+
+    def _labels(self, role: str) -> Labels:
+        if not self.has(role):
+            advice = f"Policy tables, value tables and models need one: --column {role}=NAME."
+            raise self.layout.missing(f"{role} column", advice)
+        return self.rows.labels(role)
+
+    def _own(self, policy: str) -> Chances | None:
+        convert = partial(checked, behavior=policy == "behavior", density=self.layout.density)
+        found = [
+            Chances(self.rows.role(role, partial(convert, in_logs=in_logs)), in_logs)
+            for role, in_logs in ((f"{policy}_logp", True), (f"{policy}_prob", False))
+            if self.has(role)
+        ]
+        if len(found) == 2:
+            with np.errstate(over="ignore"):
+                same = np.isclose(np.exp(found[0].values), found[1].values, rtol=0.01, atol=1e-4)
+            names = [self.layout.roles[f"{policy}_{scale}"][0] for scale in ("prob", "logp")]
+            self.rows.check_agree(f"{policy}_prob", names[0], names[1], same)
+        return found[0] if found else None
+
+    def _treatment_chances(self) -> Chances:
+        if not set(self.actions.seen) <= {0, 1}:
+            raise InputError(
+                f"treatment_prob is the probability of action 1, so actions must be 0 and 1 (or "
+                f"false and true), but {self.layout.name} has {listing(self.actions.seen)}."
+            )
+        name = self.layout.roles["treatment_prob"][0]
+        convert = partial(checked, in_logs=False, density=False)
+        of_treatment = self.rows.read(name, partial(convert, behavior=False)).astype(np.float64)
+        treated = self.actions.keys.to_numpy()[self.actions.codes] == 1
+        taken = pl.Series(name, np.where(treated, of_treatment, 1 - of_treatment))
+        locate = self.rows.locator(name)
+        return Chances(
+            convert(taken, lambda row: f"{locate(row)}, for the action taken", behavior=True)
+        )
+
+    # Episodes
+
+    @cached_property
+    def endings(self) -> tuple[Flags, Flags] | None:
+        """Per episode: whether it stops without terminating, and whether it is marked truncated."""
+        if not (self.has("terminated") or self.has("truncated")):
+            return None
+        truncated = self._ending("truncated")
+        if not self.has("terminated"):
+            return truncated, truncated
+        terminated = self._ending("terminated")
+        # `done` is set on both kinds of ending; `terminated` means that nothing follows.
+        if plain_name(self.layout.roles["terminated"][0]) in ("done", "dones"):
+            terminated = terminated & ~truncated
+        return ~terminated, truncated & ~terminated
+
+    def cuts(self, block: Block) -> tuple[Flags, Flags] | None:
+        """`endings` of a block's episodes."""
+        if self.endings is None:
+            return None
+        return self.endings[0][block.episodes], self.endings[1][block.episodes]
+
+    def _ending(self, role: str) -> Flags:
+        if not self.has(role):
+            return np.zeros(self.episodes, np.bool_)
+        marked = self.rows.role(role, cells.flags)
+        last = self.starts[1:] - 1
+        if np.count_nonzero(marked) > np.count_nonzero(at_end := marked[last]):
+            row = int(np.setdiff1d(np.flatnonzero(marked), last)[0])
+            raise InputError(
+                f"{self.rows.locator(self.layout.roles[role][0])(row)}: {self.describe_row(row)} "
+                "is marked as ended here, yet has later rows. Its id may be used twice, or the "
+                "mark belongs on its last row only."
+            )
+        return at_end
+
+    @cached_property
+    def sample_weights(self) -> Floats | None:
+        if not self.has("sample_weight"):
+            return None
+        name = self.layout.roles["sample_weight"][0]
+        weights = self.rows.role("sample_weight", partial(cells.finite_numbers, most=1e30))
+        if weights.min() < 0:
+            advice = "is negative. A sample weight says how many episodes this one stands for."
+            cells.refuse(weights < 0, self.rows.column(name), self.rows.locator(name), advice)
+        return np.asarray(self._per_episode(weights, name), np.float64)
+
+    @cached_property
+    def units(self) -> Array | None:
+        """Per episode, a number shared by those that are not independent: None without ids."""
+        if self.clustered:
+            role = "cluster" if self.has("cluster") else "episode"
+            numbers = id_numbers(identifiers(self.rows, role))
+            return self._per_episode(numbers, self.layout.roles[role][0])
+        return None if self.ids is None else id_numbers(self.ids)
+
+    @property
+    def clustered(self) -> bool:
+        # Rows that share an episode id stay dependent when they are read one step at a time.
+        return self.has("cluster") or (self.layout.one_step and self.has("episode"))
+
+    def _per_episode(self, values: Array, column: str) -> Array:
+        if self.episodes == self.steps:
+            return values
+        first = values[self.starts[:-1]]
+        if (differs := values != np.repeat(first, np.diff(self.starts))).any():
+            row = int(differs.argmax())
+            raise InputError(
+                f"{self.rows.locator(column)(row)}: this changes within "
+                f"{self.describe_row(row)}, but it describes a whole episode."
+            )
+        return first
+
+    def describe_row(self, row: int) -> str:
+        episode = int(np.searchsorted(self.starts, row, side="right")) - 1
+        return "this row" if self.ids is None else f"episode {self.ids[episode]!r}"
+
+    # Pieces
+
+    def blocks(self, rows: int = BLOCK_ROWS) -> list[Callable[[], Block]]:
+        """Makers of blocks of about this many rows. The cuts depend on the log alone."""
+        cuts = np.searchsorted(self.starts, np.arange(0, self.steps, rows)).tolist()
+        cuts = sorted({*cuts, self.episodes})
+        return [partial(self.block, *ends) for ends in zip(cuts[:-1], cuts[1:], strict=True)]
+
+    def block(self, first: int = 0, stop: int | None = None) -> Block:
+        starts = self.starts[first : None if stop is None else stop + 1]
+        rows = slice(int(starts[0]), int(starts[-1]))
+        episodes = slice(first, first + len(starts) - 1)
+        return Block(episodes, rows, frozen(starts - rows.start, np.int64))
+
+    def take(self, episodes: Ints) -> "Log":
+        """The log of these episodes alone."""
+        lengths = self.starts[episodes + 1] - self.starts[episodes]
+        starts = np.concatenate([[0], np.cumsum(lengths)])
+        rows = np.arange(starts[-1]) + np.repeat(self.starts[episodes] - starts[:-1], lengths)
+        ids = None if self.ids is None else self.ids.gather(episodes)
+        return Log(replace(self._episodes, rows=self.rows.take(rows), starts=starts, ids=ids))
+
+    def under(self, layout: Layout) -> "Log":
+        """The same episodes, with columns in other roles."""
+        return Log(replace(self._episodes, rows=replace(self.rows, layout=layout)))
+
+    # Output
+
+    def to_polars(self) -> pl.DataFrame:
+        """The rows in episode order. A column that was named for a role goes by both names."""
+        columns = {
+            name: cells.natural(self.rows.column(name))
+            for name in self.layout.header
+            if name in self.rows.frame.columns
+        }
+        for role, names in self.layout.roles.items():
+            if len(names) == 1:
+                columns[role] = columns[names[0]]
+            elif role in ("state", "action"):
+                labels = self.states if role == "state" else self.actions
+                columns[role] = labels.keys.gather(labels.codes)
+        return pl.DataFrame(columns)
+
+    def write(self, path: PathLike) -> None:
+        """Save as CSV, TSV, JSON Lines, Parquet or Arrow, by the file's suffix."""
+        frame = self.to_polars()
+        # Other spellings of a role would be read back in its place, or against it.
+        rivals = [name for name in frame.columns if ROLE_OF.get(plain_name(name), name) != name]
+        write_frame(frame.drop(rivals), path)
+
+
+def id_numbers(ids: pl.Series) -> Array:
+    """64 bits for each canonical id: a whole number stands for itself, even among text."""
+    if ids.dtype == pl.Int64:
+        return ids.to_numpy()
+    whole = ids.cast(pl.Int64, strict=False)
+    hashed = ids.hash(0).reinterpret(signed=True)
+    if whole.null_count() == len(ids):
+        return hashed.to_numpy()
+    return whole.zip_with(whole.cast(pl.String).eq_missing(ids), hashed).to_numpy()

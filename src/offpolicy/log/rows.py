@@ -1,0 +1,117 @@
+"""A frame seen in another order, whose rows still know their file and line."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+import polars as pl
+
+from offpolicy.formats.table import LINE
+from offpolicy.log.cells import Locate, is_filled
+from offpolicy.log.labels import Labels
+from offpolicy.log.layout import FILE, ROW, Layout
+from offpolicy.support.arrays import Array, Ints
+from offpolicy.support.errors import InputError
+from offpolicy.support.roles import plain_name
+
+Converted = TypeVar("Converted")
+
+
+@dataclass(frozen=True)
+class Rows:
+    frame: pl.DataFrame
+    layout: Layout
+    order: Ints | None = None
+    """The frame's row for each of ours; None for all of them as they stand."""
+    offset: int = 0
+    """How many rows of the whole log come before this frame, where it has no ROW column."""
+
+    def __len__(self) -> int:
+        return self.frame.height if self.order is None else len(self.order)
+
+    def take(self, rows: Ints) -> "Rows":
+        return replace(self, order=rows if self.order is None else self.order[rows])
+
+    def column(self, name: str) -> pl.Series:
+        column = self.frame.get_column(name)
+        return column if self.order is None else column.gather(self.order)
+
+    def named(self, name: str, purpose: str) -> str:
+        """The column that a user's spelling means."""
+        column = self.layout.find(name)
+        if column is None or column not in self.frame.columns:
+            raise self.layout.missing(f"column {name!r} for {purpose}", "Check its spelling.")
+        return column
+
+    def read(self, name: str, convert: Callable[[pl.Series, Locate], Converted]) -> Converted:
+        return convert(self.column(name), self.locator(name))
+
+    def role(self, role: str, convert: Callable[[pl.Series, Locate], Array]) -> Array:
+        """A role's values. Where several columns are spelled for it, they must agree."""
+        first, *others = self.layout.roles[role]
+        values = self.read(first, convert)
+        for other in others:
+            self.check_agree(role, first, other, values == self.read(other, convert))
+        return values
+
+    def labels(self, role: str) -> Labels:
+        names = self.layout.roles[role]
+        parts = [self.read(name, Labels.of) for name in names]
+        if role in self.layout.named:
+            return Labels.combine(parts)
+        for name, part in zip(names[1:], parts[1:], strict=True):
+            first, other = (each.keys.cast(pl.String)[each.codes] for each in (parts[0], part))
+            self.check_agree(role, names[0], name, (first == other).to_numpy())
+        return parts[0]
+
+    def check_agree(self, role: str, first: str, other: str, same: Array) -> None:
+        if not same.all():
+            choices = " or ".join(f"--column {_role_for(role, n)}={n}" for n in (first, other))
+            raise InputError(
+                f"{self.place(int(same.argmin()))}: the columns {first!r} and {other!r} could "
+                f"both be the {role}, and they disagree. Choose one: {choices}."
+            )
+
+    def numbers(self, rows: Ints) -> Ints:
+        """These rows' numbers in the whole log, as it was written."""
+        source = rows if self.order is None else self.order[rows]
+        if ROW in self.frame.columns:
+            return self.frame.get_column(ROW).gather(source).to_numpy()
+        return source + self.offset if self.offset else source
+
+    def origin(self, row: int) -> tuple[str, int, str]:
+        """The row's file, its line there, and that file's word for a line."""
+        source = row if self.order is None else int(self.order[row])
+        columns = self.frame.columns
+        name, first_line, unit = self.layout.files[
+            self.frame.item(source, FILE) if FILE in columns else 0
+        ]
+        if LINE in columns:
+            return name, self.frame.item(source, LINE), unit
+        return name, first_line + self.offset + source, unit
+
+    def place(self, row: int) -> str:
+        name, line, unit = self.origin(row)
+        return f"{name}, {unit} {line}"
+
+    def locator(self, column: str) -> Locate:
+        return lambda row: f"{self.place(row)}, column {column!r}"
+
+
+def _role_for(role: str, column: str) -> str:
+    return role.replace("_prob", "_logp") if plain_name(column).endswith("logp") else role
+
+
+def without_blanks(rows: Rows) -> Rows:
+    """Drop the rows that hold nothing, as spreadsheets leave them."""
+    reward = rows.frame.get_column(rows.layout.roles["reward"][0])
+    if reward.dtype == pl.String:
+        reward = reward.cast(pl.Float64, strict=False)
+    if not reward.null_count():
+        return rows
+    cells = [rows.frame[name] for name in rows.frame.columns if name not in (LINE, FILE, ROW)]
+    kept = pl.select(pl.any_horizontal(map(is_filled, cells))).to_series()
+    frame = rows.frame
+    if LINE not in frame.columns:
+        frame = frame.with_row_index(LINE, rows.layout.files[0][1] + rows.offset)
+    return replace(rows, frame=frame.filter(kept))

@@ -1,0 +1,41 @@
+"""Work spread over threads, with results in a fixed order so that sums do not depend on them."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from offpolicy.support.errors import InputError
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+# Rows in one piece of work: its temporaries stay in cache, and Python's share stays small.
+BLOCK_ROWS = 1 << 17
+
+
+def thread_count() -> int:
+    """`OFFPOLICY_THREADS`, or else every core that this process may use."""
+    setting = os.environ.get("OFFPOLICY_THREADS", "")
+    if setting:
+        if not setting.isdecimal() or int(setting) < 1:
+            raise InputError(f"OFFPOLICY_THREADS is {setting!r}; it must be a count of 1 or more.")
+        return int(setting)
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def in_threads(work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+    if len(items) < 2 or (threads := thread_count()) == 1:
+        yield from map(work, items)
+        return
+    pool = ThreadPoolExecutor(threads)
+    try:
+        yield from pool.map(work, items)
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def spans(count: int, size: int = BLOCK_ROWS) -> list[slice]:
+    return [slice(start, min(start + size, count)) for start in range(0, count, size)]
