@@ -9,16 +9,60 @@ from typing import TYPE_CHECKING, Any
 from offpolicy.support.errors import InputError
 
 if TYPE_CHECKING:
-    pass
+    from offpolicy import worlds
+    from offpolicy.evaluation.api import compare, evaluate
+    from offpolicy.evaluation.plain import Expectation, expectation, resample
+    from offpolicy.evaluation.results import Comparison, Estimate, Evaluation
+    from offpolicy.evaluation.rows import ratio_table, weights
+    from offpolicy.evaluation.values import ValueTable, action_values, state_values
+    from offpolicy.learning import losses, ppo
+    from offpolicy.log.log import Log
+    from offpolicy.log.reading import read_log
 
 __version__ = "0.1.0"
 
-_HOMES: dict[str, str] = {}
+_MODULES = {"losses": "learning.losses", "ppo": "learning.ppo", "worlds": "worlds"}
+_HOMES = {
+    "evaluation.api": ("compare", "evaluate"),
+    "evaluation.plain": ("Expectation", "expectation", "resample"),
+    "evaluation.results": ("Comparison", "Estimate", "Evaluation"),
+    "evaluation.rows": ("ratio_table", "weights"),
+    "evaluation.values": ("ValueTable", "action_values", "state_values"),
+    "log.log": ("Log",),
+    "log.reading": ("read_log",),
+}
 
-__all__ = ["InputError"]
+__all__ = [
+    "Comparison",
+    "Estimate",
+    "Evaluation",
+    "Expectation",
+    "InputError",
+    "Log",
+    "ValueTable",
+    "action_values",
+    "compare",
+    "evaluate",
+    "expectation",
+    "losses",
+    "ppo",
+    "ratio_table",
+    "read_log",
+    "resample",
+    "state_values",
+    "weights",
+    "worlds",
+]
 
 
 def __getattr__(name: str) -> Any:
-    if name in _HOMES:
-        return getattr(import_module(f"offpolicy.{_HOMES[name]}"), name)
+    if name in _MODULES:
+        return import_module(f"offpolicy.{_MODULES[name]}")
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"offpolicy.{home}"), name)
     raise AttributeError(f"module 'offpolicy' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,100 @@
+"""`offpolicy evaluate` and `offpolicy compare`."""
+
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+import click
+
+import offpolicy as op
+from offpolicy.cli import options
+
+NOT_RELIABLE = 3
+
+_judging = options.together(
+    options.behavior,
+    options.gamma,
+    click.option(
+        "--estimator",
+        "estimators",
+        metavar="NAME",
+        multiple=True,
+        callback=lambda _, __, names: ",".join(names) or None,
+        help="Compute only these; the first is the headline. One of auto, ois, wis, pdis, wpdis, "
+        "discounted_ois, discounted_wis, model, dr, wdr, mis.",
+    ),
+    click.option("--features", metavar="A,B", help="Columns to fit rewards or the behavior to."),
+    click.option(
+        "--return-range",
+        type=(float, float),
+        metavar="LOW HIGH",
+        help="What any episode can earn. By default it is taken from the log.",
+    ),
+    click.option("--guaranteed", is_flag=True, help="A finite-sample bound; needs --return-range."),
+    click.option("--by", metavar="COLUMN", help="Give the same for each value of this column."),
+    options.level,
+    options.seed,
+    options.reading,
+    options.engine,
+    click.option("--require-reliable", is_flag=True, help="Exit with 3 unless all is reliable."),
+    options.as_json,
+    options.report,
+)
+
+
+@click.command()
+@options.logs
+@options.target
+@_judging
+def evaluate(
+    logs: tuple[str, ...], require_reliable: bool, as_json: bool, report: str | None, **asked: Any
+) -> None:
+    """Estimate a policy's value from a log, and say whether to trust it.
+
+    A log has one row for each decision: episode, step, state, action, reward, behavior_prob.
+
+    \b
+    Examples:
+      offpolicy evaluate log.csv --target policy.csv
+      offpolicy evaluate clicks.parquet --column reward=click --target new_prob --by country
+      offpolicy evaluate stays/*.csv --target policy.csv --behavior estimate --report out.html
+    """
+    options.check_outputs([report], [*logs, asked["target"], asked["behavior"]])
+    result = op.evaluate(list(logs), **asked)
+    options.publish(result, as_json, report)
+    if require_reliable:
+        _require_reliable([result])
+
+
+@click.command()
+@options.logs
+@click.option(
+    "--target",
+    "targets",
+    metavar="POLICY",
+    multiple=True,
+    required=True,
+    help=f"Once for each policy. {options.POLICY_FORMS}",
+)
+@_judging
+def compare(
+    logs: tuple[str, ...], require_reliable: bool, as_json: bool, report: str | None, **asked: Any
+) -> None:
+    """Rank several policies on one log, and say which are told apart.
+
+    \b
+    Example:
+      offpolicy compare log.csv --target a.csv --target b.csv --target uniform
+    """
+    options.check_outputs([report], [*logs, *asked["targets"], asked["behavior"]])
+    result = op.compare(list(logs), **asked)
+    options.publish(result, as_json, report)
+    if require_reliable:
+        _require_reliable(result.results.values())
+
+
+def _require_reliable(results: Iterable["op.Evaluation"]) -> None:
+    """Every target and metric counts. Segments do not: some are always thin."""
+    if any(r.verdict != "reliable" for each in results for r in (each, *each.metrics.values())):
+        click.echo("The result is not reliable, and --require-reliable was given.", err=True)
+        sys.exit(NOT_RELIABLE)

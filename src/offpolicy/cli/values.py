@@ -1,0 +1,78 @@
+"""`offpolicy values`."""
+
+import sys
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import offpolicy as op
+from offpolicy.cli import options
+
+if TYPE_CHECKING:
+    import polars as pl
+
+_SHOWN_ROWS = 60
+
+
+@click.command()
+@options.logs
+@options.target
+@options.behavior
+@click.option("--q", "by_action", is_flag=True, help="Q(s, a) in place of V(s).")
+@click.option("--visits", type=click.Choice(["first", "every"]), default="first", show_default=True)
+@click.option("--estimator", type=click.Choice(["wis", "ois"]), default="wis", show_default=True)
+@click.option(
+    "--truncation",
+    type=click.Choice(["complete", "end"]),
+    default="complete",
+    show_default=True,
+    help="Complete the tails of cut-off episodes, or take the cut as their end.",
+)
+@options.gamma
+@options.level
+@options.reading
+@options.engine
+@click.option(
+    "-o", "--output", metavar="FILE", help="Write CSV, TSV, JSON Lines, Parquet or Arrow."
+)
+def values(logs: tuple[str, ...], by_action: bool, output: str | None, **asked: Any) -> None:
+    """Tabulate each state's value under a policy. Piped, the table is CSV.
+
+    \b
+    Examples:
+      offpolicy values log.csv --target policy.csv
+      offpolicy values log.csv --target policy.csv --q --visits every -o q.csv
+    """
+    from offpolicy.formats import csv_text, write_frame, writer_for
+
+    options.check_outputs([output], [*logs, asked["target"], asked["behavior"]])
+    if output:
+        writer_for(output)  # An unknown suffix is refused before the work.
+    table = (op.action_values if by_action else op.state_values)(list(logs), **asked)
+    if completed := table["completed"].sum():
+        click.echo(
+            f"{completed:,} visits are from cut-off episodes; their tails are completed.", err=True
+        )
+    if output:
+        write_frame(table, output)
+        click.echo(f"Wrote {table.height:,} rows to {output}", err=True)
+    elif sys.stdout.isatty():
+        _show(table)
+    else:
+        sys.stdout.buffer.write(csv_text(table).encode())
+
+
+def _show(table: "pl.DataFrame") -> None:
+    from offpolicy.output.outline import Grid, Line
+    from offpolicy.output.text import show
+
+    rows = [
+        tuple(
+            "" if cell is None else f"{cell:.5g}" if isinstance(cell, float) else str(cell)
+            for cell in row
+        )
+        for row in table.head(_SHOWN_ROWS).iter_rows()
+    ]
+    rest = table.height - len(rows)
+    more = [Line(f"{rest:,} more rows: pipe the output, or pass -o FILE.", "aside")] * (rest > 0)
+    show([[Grid(tuple(table.columns), rows), *more]])

@@ -1,0 +1,55 @@
+"""A log as parts, each of whole episodes, over which one task runs and whose results merge."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol, TypeVar
+
+import polars as pl
+
+from offpolicy.log.layout import Layout
+from offpolicy.log.log import Log
+
+Result = TypeVar("Result")
+
+
+class Parts(Protocol):
+    @property
+    def layout(self) -> Layout: ...
+
+    @property
+    def most_episodes(self) -> int:
+        """No fewer than the log's episodes, known before it is read."""
+        ...
+
+    def actions(self) -> pl.Series:
+        """The distinct actions of the whole log, as canonical labels."""
+        ...
+
+    def reduce(
+        self, task: Callable[[Log], Result], merge: Callable[[Result, Result], Result]
+    ) -> Result:
+        """One pass: `task` on every part, merged in an order that depends on the log alone."""
+        ...
+
+
+@dataclass(frozen=True)
+class InMemory:
+    """The whole log as its only part."""
+
+    log: Log
+
+    @property
+    def layout(self) -> Layout:
+        return self.log.layout
+
+    @property
+    def most_episodes(self) -> int:
+        return self.log.episodes
+
+    def actions(self) -> pl.Series:
+        return self.log.actions.seen
+
+    def reduce(
+        self, task: Callable[[Log], Result], merge: Callable[[Result, Result], Result]
+    ) -> Result:
+        return task(self.log)

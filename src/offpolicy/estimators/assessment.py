@@ -1,0 +1,145 @@
+"""Every estimator by name, with its interval, for one target on one log."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from offpolicy.estimators import sampling
+from offpolicy.estimators.critics import TabularCritic
+from offpolicy.estimators.extent import beyond, hull, outside_range
+from offpolicy.estimators.intervals import Allowance, Band, Interval
+from offpolicy.estimators.resampling import Draws, Unseen
+from offpolicy.estimators.sampling import Evidence
+from offpolicy.estimators.summary import Summary
+from offpolicy.estimators.sums import StepSums
+from offpolicy.support.arrays import Floats
+
+SAMPLING: dict[str, Callable[[Evidence], Draws]] = {
+    "ois": sampling.ois,
+    "wis": sampling.wis,
+    "pdis": sampling.pdis,
+    "wpdis": sampling.wpdis,
+    "discounted_ois": sampling.discounted_ois,
+    "discounted_wis": sampling.discounted_wis,
+    "dr": sampling.dr,
+    "wdr": sampling.wdr,
+}
+
+
+class Assessment:
+    def __init__(
+        self,
+        summary: Summary,
+        evidence: Evidence,
+        models: Mapping[str, TabularCritic],
+        declared: Interval | None,
+        as_logged: StepSums | None = None,
+        refits: Sequence[Evidence] = (),
+    ) -> None:
+        """
+        `as_logged` is the rewards' sums with every ratio 1, needed if episodes are unfinished.
+        `refits` is the evidence under other fits of an estimated behavior policy.
+        """
+        self.evidence, self.models, self.declared = evidence, models, declared
+        self.summary, self.level = summary, evidence.resample.level
+        self._as_logged, self._refits = as_logged, refits
+        self._draws: dict[str, Draws] = {}
+        returns = np.array(self.summary.extent.returns)
+        if declared and not self.summary.endings.unfinished and beyond(returns, declared).any():
+            worst = returns[beyond(returns, declared)][0]
+            raise outside_range("An episode that hit the time limit", worst, declared)
+
+    def draws(self, name: str) -> Draws:
+        if name not in self._draws:
+            found = self._fitted(name) if name in self.models else SAMPLING[name](self.evidence)
+            self._draws[name] = self._with_refits(name, found)
+        return self._draws[name]
+
+    def band(self, draws: Draws) -> Band:
+        return Band.of(draws, self.allowance, self.evidence.resample.stretch)
+
+    @cached_property
+    def logged(self) -> Band:
+        draws = sampling.logged(self.evidence)
+        share, gained = self._tails(self._as_logged)
+        returns = self.declared or self.summary.extent.returns
+        allowance = Allowance(returns, self.allowance.possible, 0.0, share)
+        band = Band.of(draws, allowance, self.evidence.resample.stretch)
+        assert band.value is not None
+        return band.moved_to(band.value + gained)
+
+    @cached_property
+    def unfinished(self) -> tuple[float, float]:
+        """The discounted share of the target's episodes that lack their tails, and their worth."""
+        return self._tails(self.summary.streams["reward"])
+
+    @cached_property
+    def outside(self) -> float | None:
+        """The share of the target's episodes that leave the behavior's support, if both are tables."""
+        if (sums := self.summary.streams.get("outside")) is None:
+            return None
+        share = self.evidence.mean(sums.per_decision + sums.start)[0]
+        return min(share, 1.0) if math.isfinite(share) else 1.0
+
+    @cached_property
+    def allowance(self) -> Allowance:
+        extent, gamma = self.summary.extent, self.evidence.gamma
+        possible = likely = self.declared or extent.possible(gamma, self.summary.endings)
+        if self.declared is None:
+            # Rewards add up, so a better policy's returns may lie beyond all that were logged.
+            logged = self.evidence.mean(self.summary.episodes.logged)[0]
+            guesses = [model.solution.value for model in self.models.values()]
+            guesses += [self.draws("wpdis").value or logged] if extent.dense else []
+            down, up = hull(0.0, *(guess - logged for guess in guesses))
+            low, high = extent.returns
+            likely = max(low + down, possible[0]), min(high + up, possible[1])
+        return Allowance(likely, possible, self.outside or 0.0, self.unfinished[0])
+
+    @cached_property
+    def weights(self) -> Floats:
+        """[group]: the target's weight, as a share of the whole."""
+        weight = self.summary.episodes.weight
+        return weight / (weight.sum() or 1.0)
+
+    def unlike(self, other: "Assessment | None") -> float:
+        """From 0 to 1: how differently this target and another, or the behavior, weigh episodes."""
+        count = self.summary.episodes.count
+        even = count / count.sum()
+        theirs = even if other is None else other.weights
+        apart = float(np.linalg.norm(self.weights - theirs))
+        # Weights near 1 move an unseen episode's share little, however they differ.
+        floor = 1 / math.sqrt(self.summary.episodes.episodes)
+        spread = max(np.linalg.norm(self.weights - even), np.linalg.norm(theirs - even), floor)
+        return min(apart / float(spread), 1.0)
+
+    def _tails(self, sums: StepSums | None) -> tuple[float, float]:
+        endings = self.summary.endings
+        if sums is None or not endings.unfinished:
+            return 0.0, 0.0
+        return sampling.unfinished_tails(sums, self.evidence.gamma, endings.time_limit)
+
+    def _fitted(self, name: str) -> Draws:
+        """A model's value, resampled to first order through the rows that it was fitted to."""
+        solution, resample = self.models[name].solution, self.evidence.resample
+        center, samples = self.evidence.mean(self.summary.terms[name])
+        unseen = Unseen(resample.unseen_as_logged.phantom, min(solution.unseen, 1.0))
+        if self.models[name].pooled:  # Its ratios cannot show actions that were never logged.
+            unseen = replace(unseen, missing=max(unseen.missing, self.evidence.first_missing))
+        supported = (
+            self.summary.streams["reward"].by_step.any() or solution.unseen < solution.visits
+        )
+        return Draws(
+            solution.value if supported else None, samples + solution.value - center, unseen
+        )
+
+    def _with_refits(self, name: str, draws: Draws) -> Draws:
+        """Add to the resamples how much the estimate moves between fits of the behavior policy."""
+        if not self._refits or name not in SAMPLING or draws.value is None:
+            return draws
+        others = [SAMPLING[name](refit).value or 0.0 for refit in self._refits]
+        between = np.mean(np.square(np.subtract(others, draws.value)))
+        widen = math.sqrt(1 + between / (draws.samples.var() or 1.0))
+        return replace(draws, samples=draws.value + widen * (draws.samples - draws.value))

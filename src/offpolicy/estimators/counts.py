@@ -1,0 +1,181 @@
+"""Counts of states, actions and transitions, by fold: what a tabular model is fitted to."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from offpolicy.estimators.extent import Endings
+from offpolicy.kernels.codes import dense_codes
+from offpolicy.log.labels import shared_labels
+from offpolicy.log.log import Block, Log
+from offpolicy.support.arrays import Array, Floats, Ints
+
+FOLDS = 4
+
+# Where a transition leads, besides a state. The longest episodes' ends are kept apart: if that
+# length is a time limit, they say nothing about the chance of ending.
+END, END_OF_LONGEST, UNSEEN = -1, -2, -3
+_SPECIAL = 3
+
+
+@dataclass(frozen=True)
+class Counts:
+    """Pair p is action actions[pair_action[p]] in state states[pair_state[p]]."""
+
+    states: pl.Series
+    actions: pl.Series
+    pair_state: Ints
+    pair_action: Ints
+    by_pair: Floats
+    """[sum, pair]: rows, Σρ, Σρ², Σb, Σ1/b, episodes begun; then Σweight·reward for each fold."""
+    edge_pair: Ints
+    edge_next: Ints
+    by_edge: Floats
+    """[fold, edge]: Σweight."""
+    endings: Endings
+
+    @staticmethod
+    def of(
+        log: Log,
+        block: Block,
+        fold: Ints,
+        chances: tuple[Floats, Floats],
+        reward: Array,
+        *,
+        by_ratio: bool,
+    ) -> "Counts":
+        """With `by_ratio`, rows weigh their ratio and actions are pooled: the target's own chain."""
+        lengths, last = block.lengths, block.starts[1:] - 1
+        cuts = log.cuts(block)
+        endings = Endings.of(lengths, cuts)
+        state = np.asarray(log.states.codes[block.rows], np.int64)
+        if by_ratio:
+            pair, used = dense_codes(state, len(log.states.keys))
+            pair_state, pair_action, actions = used, np.zeros_like(used), pl.Series([0])
+        else:
+            pair, used = dense_codes(log.pairs.codes(block.rows), len(log.pairs.cells))
+            pair_state, pair_action = log.pairs.state[used], log.pairs.action[used]
+            actions = log.actions.keys
+        following = np.empty_like(state)
+        following[:-1] = state[1:]
+        following[last] = np.where(lengths == endings.longest, END_OF_LONGEST, END)
+        if cuts is not None:
+            following[last[cuts[0]]] = UNSEEN
+
+        target, behavior = chances[0], np.maximum(chances[1], 1e-30)
+        ratio = np.minimum(target / behavior, 1e30)
+        begun = None if log.sample_weights is None else log.sample_weights[block.episodes]
+        weight = None if begun is None else np.repeat(begun, lengths)
+        if by_ratio:
+            weight = ratio if weight is None else weight * ratio
+        pairs, row_fold = len(used), np.repeat(fold, lengths)
+        sums = [np.bincount(pair, each, pairs) for each in (None, ratio, ratio * ratio, behavior)]
+        sums += [
+            np.bincount(pair, 1 / behavior),
+            np.bincount(pair[block.starts[:-1]], begun, pairs),
+        ]
+        rewards = _by_fold(row_fold, pair, reward if weight is None else reward * weight, pairs)
+        width = len(log.states.keys) + _SPECIAL
+        edge, edges = dense_codes(pair * width + (following + _SPECIAL), pairs * width)
+        return Counts(
+            *(log.states.keys, actions, pair_state, pair_action, np.vstack([*sums, rewards])),
+            *(
+                edges // width,
+                edges % width - _SPECIAL,
+                _by_fold(row_fold, edge, weight, len(edges)),
+            ),
+            endings,
+        )
+
+    @staticmethod
+    def total(parts: Sequence["Counts"]) -> "Counts":
+        """The counts of several parts together, over only the states that they visit."""
+        endings = sum((part.endings for part in parts[1:]), parts[0].endings)
+        states, state_of = shared_labels([(part.states, part.pair_state) for part in parts])
+        actions, action_of = shared_labels([(part.actions, part.pair_action) for part in parts])
+        cells = [
+            state[part.pair_state] * len(actions) + action[part.pair_action]
+            for part, state, action in zip(parts, state_of, action_of, strict=True)
+        ]
+        pair, pairs = dense_codes(np.concatenate(cells), len(states) * len(actions))
+        width, keys, first = len(states) + _SPECIAL, [], 0
+        for part, state in zip(parts, state_of, strict=True):
+            last_end = END_OF_LONGEST if part.endings.longest == endings.longest else END
+            following = np.append(state, [UNSEEN, last_end, END])[part.edge_next]
+            keys.append(pair[first + part.edge_pair] * width + (following + _SPECIAL))
+            first += len(part.pair_state)
+        edge, edges = dense_codes(np.concatenate(keys), len(pairs) * width)
+        del keys
+        return Counts(
+            *(states, actions, *np.divmod(pairs, len(actions))),
+            _added([part.by_pair for part in parts], pair, len(pairs)),
+            *(edges // width, edges % width - _SPECIAL),
+            _added([part.by_edge for part in parts], edge, len(edges)),
+            endings,
+        )
+
+    @property
+    def rows(self) -> Floats:
+        return self.by_pair[0]
+
+    @property
+    def begun(self) -> Floats:
+        return self.by_pair[5]
+
+    @property
+    def rewards(self) -> Floats:
+        return self.by_pair[6:]
+
+    @property
+    def target(self) -> Floats:
+        """Each pair's probability under the target, averaged over the rows of its state."""
+        return np.asarray(self.by_pair[1] / self.by_pair[4])
+
+    @property
+    def chances_vary(self) -> bool:
+        """Whether probabilities differ within one state and action: a policy sees more than that."""
+        rows, ratio, squares, behavior, inverse = self.by_pair[:5]
+        spread = (squares - ratio * ratio / rows).sum() / max(squares.sum(), 1e-300)
+        return bool(max(spread, (behavior * inverse / rows).sum() / rows.sum() - 1) > 1e-5)
+
+
+@dataclass(frozen=True)
+class Tally:
+    """Counts on their way to being added up. Past a limit on their size, none are kept."""
+
+    parts: tuple[Counts, ...]
+    most_pairs: int
+    most_edges: int
+
+    def __add__(self, other: "Tally") -> "Tally":
+        parts = self.parts + other.parts if self.parts and other.parts else ()
+        # Add up only when the newcomers outweigh the total so far: each is then handled few times.
+        sizes = [len(part.edge_pair) for part in parts]
+        if parts and sum(sizes[1:]) > max(2 * sizes[0], 1 << 20):
+            parts = (Counts.total(parts),)
+        return Tally(parts, self.most_pairs, self.most_edges).bounded()
+
+    def bounded(self) -> "Tally":
+        fits = all(
+            len(part.pair_state) <= self.most_pairs and len(part.edge_pair) <= self.most_edges
+            for part in self.parts
+        )
+        return self if fits else Tally((), self.most_pairs, self.most_edges)
+
+    def total(self) -> Counts | None:
+        parts = (Counts.total(self.parts),) if self.parts else ()
+        return next(iter(Tally(parts, self.most_pairs, self.most_edges).bounded().parts), None)
+
+
+def _by_fold(fold: Ints, codes: Ints, weights: Array | None, size: int) -> Floats:
+    sums = np.bincount(fold * size + codes, weights, FOLDS * size)
+    return np.asarray(sums, np.float64).reshape(FOLDS, size)
+
+
+def _added(parts: Sequence[Floats], codes: Ints, size: int) -> Floats:
+    total = np.empty((len(parts[0]), size))
+    for row in range(len(total)):
+        total[row] = np.bincount(codes, np.concatenate([part[row] for part in parts]), size)
+    return total

@@ -1,0 +1,252 @@
+"""Policies that are given row by row: as columns of the log, a function, or a network."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from offpolicy.log import cells
+from offpolicy.log.labels import Labels, keys_of, match
+from offpolicy.log.log import Log
+from offpolicy.log.probabilities import Chances, checked
+from offpolicy.policies.network import NetworkPolicy
+from offpolicy.policies.scores import Choices, Scores
+from offpolicy.policies.table import check_possible, within_rounding
+from offpolicy.policies.tabulate import as_array
+from offpolicy.support.arrays import Array, Lookup
+from offpolicy.support.errors import InputError, listing
+from offpolicy.support.roles import plain_name
+
+
+@dataclass(frozen=True)
+class OwnColumn:
+    """The probabilities that the log itself records."""
+
+    complete = False
+
+    def score(self, log: Log, *, behavior: bool) -> Scores:
+        chances = log.behavior if behavior else log.target
+        assert chances is not None
+        return Scores.of(chances)
+
+
+@dataclass(frozen=True)
+class NamedColumn:
+    """A column with the logged action's probability, or its logarithm if the name says so."""
+
+    column: str
+    complete = False
+
+    def score(self, log: Log, *, behavior: bool) -> Scores:
+        in_logs = plain_name(self.column).endswith(("logp", "logprob", "log_prob"))
+        convert = partial(checked, behavior=behavior, in_logs=in_logs, density=log.layout.density)
+        column = log.rows.named(self.column, "the policy")
+        return Scores.of(Chances(log.rows.read(column, convert), in_logs))
+
+
+@dataclass(frozen=True)
+class PrefixedColumns:
+    """One column for each action, named by a prefix and the action."""
+
+    prefix: str
+    complete = True
+
+    def covers(self, column: str) -> bool:
+        return column.strip().casefold().startswith(self.prefix.casefold())
+
+    def score(self, log: Log, *, behavior: bool) -> Scores:
+        used = {name for names in log.layout.roles.values() for name in names}
+        names = [name for name in log.layout.header if self.covers(name) and name not in used]
+        if not names:
+            raise log.layout.missing(
+                f"column that starts with {self.prefix!r}", "Check the prefix."
+            )
+        convert = partial(checked, behavior=False, in_logs=False, density=False)
+        matrix = np.stack([log.rows.read(name, convert) for name in names]).T
+        actions = keys_of(name.strip()[len(self.prefix) :] for name in names)
+        return distributions(matrix, actions, log, f"the columns {listing(names, 5)}", behavior)
+
+
+@dataclass(frozen=True)
+class ChoiceColumn:
+    """A column with the action that the policy would take."""
+
+    column: str
+    complete = True
+
+    def score(self, log: Log, *, behavior: bool) -> Scores:
+        chosen = log.rows.read(log.rows.named(self.column, "the policy's choice"), Labels.of)
+        name = f"column {self.column!r}"
+        agrees = match(log.actions.keys, chosen.keys, name)[log.actions.codes] == chosen.codes
+        if behavior:
+            check_possible(agrees.astype(np.float64), log, name)
+        codes = chosen.codes[:, None]
+        certain = np.broadcast_to(1.0, codes.shape)
+        return Scores.of(Chances(agrees), Choices(chosen.keys, codes, certain))
+
+
+@dataclass(frozen=True)
+class UniformOverCandidates:
+    complete = False
+
+    def score(self, log: Log, *, behavior: bool) -> Scores:
+        counts = log.rows.role("candidates", cells.whole_numbers)
+        if counts.min() < 1:
+            name = log.layout.roles["candidates"][0]
+            advice = "is not a count of actions. Give the number, as in uniform:10."
+            cells.refuse(counts < 1, log.rows.column(name), log.rows.locator(name), advice)
+        return Scores(lambda rows: 1 / counts[rows])
+
+
+@dataclass(frozen=True)
+class UniformOver:
+    count: int
+    complete = True
+
+    def score(self, log: Log, *, behavior: bool) -> Scores:
+        chance = np.broadcast_to(1 / self.count, log.steps)
+
+        def choices() -> Choices:
+            seen = log.actions.seen
+            return Choices.of(seen, np.broadcast_to(1 / self.count, (log.steps, len(seen))))
+
+        return Scores(chance.__getitem__, False, choices if log.has("action") else None, True)
+
+
+@dataclass(frozen=True)
+class Function:
+    """A function from a frame of rows to [rows, actions], or [rows] for the logged actions."""
+
+    function: Callable[[pl.DataFrame], Any]
+    complete = True
+
+    def score(self, log: Log, *, behavior: bool) -> Scores:
+        return _answer(self.function(log.to_polars()), log, "the policy function", behavior)
+
+
+@dataclass(frozen=True)
+class RowArray:
+    """Probabilities for each row of the log, in the order in which it was written."""
+
+    values: Array
+    complete = True
+
+    def score(self, log: Log, *, behavior: bool) -> Scores:
+        return _answer(in_log_order(self.values, log), log, "the policy array", behavior)
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """A Vowpal Wabbit predictions file: event, action, prob."""
+
+    name: str
+    frame: pl.DataFrame
+    complete = False
+
+    def score(self, log: Log, *, behavior: bool) -> Scores:
+        event = log.rows.read(log.rows.named("event", "matching predictions"), cells.whole_numbers)
+        events, actions, prob = (self.frame[c].to_numpy() for c in ("event", "action", "prob"))
+        totals = np.bincount(events, prob, int(event.max()) + 1)
+        if (bad := ~within_rounding(totals, events, prob)[event]).any():
+            raise InputError(
+                f"{log.rows.place(int(bad.argmax()))}: {self.name} has no probabilities that sum "
+                "to 1 for this event. Predict on this same log, with an exploration option."
+            )
+        action = log.actions.keys.to_numpy()[log.actions.codes]
+        width = int(max(actions.max(), action.max())) + 1
+        entry = Lookup(events * width + actions, len(totals) * width)(event * width + action)
+        logged = np.append(prob, 0.0)[entry] / totals[event]
+        if behavior:
+            check_possible(logged, log, self.name)
+        return Scores.of(Chances(logged))
+
+
+@dataclass(frozen=True)
+class Network:
+    network: NetworkPolicy
+    complete = True
+
+    def score(self, log: Log, *, behavior: bool) -> Scores:
+        inputs = {}
+        for name in self.network.columns:
+            own = log.layout.roles.get(name, (name,))[0]
+            column = log.rows.named(own, "the trained policy")
+            inputs[name] = log.rows.read(column, cells.finite_numbers)
+        log_probs = self.network.log_probabilities(pl.DataFrame(inputs))
+        if not self.network.discrete:
+            return Scores.of(Chances(log_probs, in_logs=True))
+        actions = pl.Series(self.network.actions)
+        return distributions(np.exp(log_probs), actions, log, "the trained policy", behavior)
+
+
+def in_log_order(values: Array, log: Log) -> Array:
+    """An array with one entry for each row as written, rearranged like the log's rows."""
+    if len(values) != log.rows.frame.height:
+        raise InputError(
+            f"An array of shape {values.shape} needs one entry for each of the log's "
+            f"{log.rows.frame.height:,} rows, or else a state column to be indexed by."
+        )
+    values = values if log.rows.order is None else values[log.rows.order]
+    if values.ndim < 3:
+        return values
+    # The Open Bandit Pipeline's [round, action, position].
+    position: Array | int = 0
+    if values.shape[2] > 1:
+        position = log.rows.read(log.rows.named("position", "this array"), cells.whole_numbers)
+        if np.min(position) < 0 or np.max(position) >= values.shape[2]:
+            raise InputError(f"An array of shape {values.shape} needs positions counted from 0.")
+    return values[np.arange(len(values)), :, position]
+
+
+def by_action(answer: Any, log: Log, name: str) -> tuple[Array, pl.Series | None]:
+    """A function's answer as an array with a row for each of the log's, and its columns' actions."""
+    values = as_array(answer, f"The answer of {name}")
+    if values.ndim not in (1, 2) or len(values) != log.steps:
+        raise InputError(
+            f"For {log.steps:,} rows, {name} gave shape {values.shape}; "
+            "it must be [rows, actions], or [rows] for the logged actions."
+        )
+    if values.ndim == 1:
+        return values, None
+    if hasattr(answer, "columns"):
+        return values, keys_of(answer.columns)
+    actions = pl.Series(np.arange(values.shape[1]))
+    if (match(log.actions.seen, actions, name) < 0).any():
+        raise InputError(
+            f"The columns of {name} are actions 0 to {len(actions) - 1}, but the log's are "
+            f"{listing(log.actions.seen, 10)}. Give a frame whose columns are named by action."
+        )
+    return values, actions
+
+
+def _answer(answer: Any, log: Log, name: str, behavior: bool) -> Scores:
+    values, actions = by_action(answer, log, name)
+    if actions is not None:
+        return distributions(values, actions, log, name, behavior)
+    convert = partial(checked, behavior=behavior, in_logs=False, density=log.layout.density)
+    logged = convert(pl.Series("NAME", values), lambda row: f"{log.rows.place(row)}, from {name}")
+    return Scores.of(Chances(logged))
+
+
+def distributions(matrix: Array, actions: pl.Series, log: Log, name: str, behavior: bool) -> Scores:
+    if actions.null_count() or actions.is_duplicated().any():
+        raise InputError(f"The actions of {name} are not distinct labels: {listing(actions)}.")
+    totals = np.einsum("ra->r", matrix, dtype=np.float64)
+    doubtful = np.flatnonzero(~(np.abs(totals - 1) <= 1e-12))
+    row_of = np.repeat(np.arange(len(doubtful)), matrix.shape[1])
+    bad = doubtful[~within_rounding(totals[doubtful], row_of, matrix[doubtful].ravel())]
+    if len(bad) or matrix.min() < 0:
+        row = int(bad[0] if len(bad) else matrix.min(axis=1).argmin())
+        raise InputError(
+            f"{log.rows.place(row)}: the probabilities from {name} sum to {totals[row]:.6g}, and "
+            f"the least is {matrix[row].min():.6g}. They must lie in [0, 1] and sum to 1."
+        )
+    probs = matrix / totals[:, None] if len(doubtful) else matrix
+    column = match(log.actions.keys, actions, name)[log.actions.codes]
+    logged = probs[np.arange(len(probs)), column] * (column >= 0)
+    if behavior:
+        check_possible(logged, log, name)
+    return Scores.of(Chances(logged), Choices.of(actions, probs))

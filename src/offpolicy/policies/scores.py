@@ -1,0 +1,79 @@
+"""What a policy says about the rows of one log."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+import polars as pl
+
+from offpolicy.kernels.scaled import from_logs
+from offpolicy.log.log import Log
+from offpolicy.log.probabilities import Chances
+from offpolicy.support.arrays import Array, Floats, Ints, frozen
+
+_NO_LEVELS = frozen([], np.int64)
+
+
+@dataclass(frozen=True)
+class Choices:
+    """In row i the policy takes the action keys[codes[i, k]] with probability probs[i, k]."""
+
+    keys: pl.Series
+    codes: Ints
+    probs: Array
+    """A row may sum to less than 1: the rest goes to actions that have no name."""
+
+    @staticmethod
+    def of(keys: pl.Series, probs: Array) -> "Choices":
+        """From probabilities [row, key]."""
+        return Choices(keys, np.broadcast_to(np.arange(len(keys)), probs.shape), probs)
+
+
+@dataclass(frozen=True)
+class Scores:
+    logged: Callable[[slice], Array]
+    """The probabilities of these rows' logged actions."""
+    in_logs: bool = False
+    choices: Callable[[], Choices] | None = None
+    """Makes every action's probability in every row, where those are known."""
+    by_state: bool = False
+    """They depend on the state alone."""
+
+    @staticmethod
+    def of(chances: Chances, choices: Choices | None = None) -> "Scores":
+        every = None if choices is None else lambda: choices
+        return Scores(chances.values.__getitem__, chances.in_logs, every)
+
+    @property
+    def complete(self) -> bool:
+        return self.choices is not None
+
+    def probabilities(self, rows: slice) -> Floats:
+        values = np.asarray(self.logged(rows), np.float64)
+        return np.exp(np.minimum(values, 300)) if self.in_logs else values
+
+    def logarithms(self, rows: slice) -> Floats:
+        values = np.asarray(self.logged(rows), np.float64)
+        with np.errstate(divide="ignore"):
+            return values if self.in_logs else np.log(values)
+
+
+class Policy(Protocol):
+    """A policy apart from any log. It can be sent to another process, and score each part."""
+
+    @property
+    def complete(self) -> bool:
+        """False if it is sure to give only the logged action's probability."""
+        ...
+
+    def score(self, log: Log, *, behavior: bool) -> Scores: ...
+
+
+def ratios(target: Scores, behavior: Scores, rows: slice) -> tuple[Floats, Ints]:
+    """π(a|s) / b(a|s) as mantissas and levels; the levels are empty where all would be 0."""
+    if target.in_logs or behavior.in_logs:
+        mantissas, levels = from_logs(target.logarithms(rows) - behavior.logarithms(rows))
+        return frozen(mantissas), frozen(levels, np.int64)
+    quotient = np.divide(target.logged(rows), behavior.logged(rows), dtype=np.float64)
+    return frozen(quotient), _NO_LEVELS

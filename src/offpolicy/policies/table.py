@@ -1,0 +1,203 @@
+"""A policy as a sparse table of states, actions and probabilities."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from offpolicy.log.labels import Labels, match
+from offpolicy.log.log import Log
+from offpolicy.log.probabilities import SMALLEST_BEHAVIOR
+from offpolicy.policies.scores import Choices, Scores
+from offpolicy.support.arrays import Array, Flags, Floats, Ints, Lookup, divide, extremes
+from offpolicy.support.errors import InputError, listing
+
+
+@dataclass(frozen=True)
+class PolicyTable:
+    """Entry i gives action `actions[action[i]]` the probability `prob[i]` in `states[state[i]]`."""
+
+    name: str
+    states: pl.Series | None
+    """None for one distribution in all states."""
+    actions: pl.Series
+    state: Ints
+    action: Ints
+    prob: Floats
+    positional: bool = False
+    """The labels are an array's indexes, so an action outside it is a mistake."""
+    complete = True
+
+    @staticmethod
+    def from_matrix(
+        name: str, states: pl.Series | None, actions: pl.Series, matrix: Array, *, positional: bool
+    ) -> "PolicyTable":
+        state, action = np.nonzero(matrix)
+        prob = matrix[state, action].astype(np.float64)
+        return PolicyTable(name, states, actions, state, action, prob, positional)
+
+    @staticmethod
+    def from_entries(
+        name: str, states: Labels | None, actions: Labels, prob: Array, positional: bool = False
+    ) -> "PolicyTable":
+        # Only labels that occur: a state that the table lacks must not pass for one that sums to 0.
+        state, action = (
+            np.zeros(len(prob), np.int64) if each is None else each.present.cumsum()[each.codes] - 1
+            for each in (states, actions)
+        )
+        keys = None if states is None else states.seen
+        return PolicyTable(name, keys, actions.seen, state, action, prob.astype(float), positional)
+
+    def to_polars(self) -> pl.DataFrame:
+        """The long form: state, action, prob."""
+        states = {} if self.states is None else {"state": self.states.gather(self.state)}
+        return pl.DataFrame({**states, "action": self.actions[self.action], "prob": self.prob})
+
+    @cached_property
+    def totals(self) -> Floats:
+        return np.bincount(self.state, self.prob, 1 if self.states is None else len(self.states))
+
+    @cached_property
+    def sums_to_one(self) -> Flags:
+        return within_rounding(self.totals, self.state, self.prob)
+
+    @cached_property
+    def _entry(self) -> Lookup:
+        width = len(self.actions)
+        return Lookup(self.state * width + self.action, len(self.totals) * width)
+
+    def entries(self, state: Ints, action: Ints) -> Floats:
+        """The numbers as given, by position among the table's own labels; -1 is one it lacks."""
+        known = (state >= 0) & (action >= 0)
+        entry = np.where(known, self._entry((state * len(self.actions) + action) * known), -1)
+        return np.append(self.prob, 0.0)[entry]
+
+    def at(self, state: Ints, action: Ints) -> Floats:
+        """`entries`, rescaled so that each state's sum to 1."""
+        return divide(self.entries(state, action), self.totals[state])
+
+    def locate_states(self, log: Log, *, check_sums: bool = True) -> Ints:
+        """The table's row for each of the log's state keys. Every logged state needs a sound one."""
+        if self.states is None:
+            return np.zeros(len(log.states.keys) if log.has("state") else 1, np.int64)
+        found = match(log.states.keys, self.states, self.name)
+        unsound = (found < 0) | (~self.sums_to_one[found] if check_sums else False)
+        if unsound.any() and (unsound := unsound & log.states.present).any():
+            code = int(unsound.argmax())
+            place = log.rows.place(int((log.states.codes == code).argmax()))
+            state = f"state {log.states.keys[code]!r} ({place})"
+            if found[code] >= 0:
+                raise self.bad_sum(int(found[code]), f" in {state}")
+            raise InputError(
+                f"{self.name} lacks {state}. It needs every state that the log visits, and has: "
+                f"{listing(self.states, 10)}.{self._if_transposed()}"
+            )
+        return found
+
+    def bad_sum(self, row: int, where: str) -> InputError:
+        total = self.totals[row]
+        percent = " If these are percentages, write them with '%'." * bool(abs(total - 100) < 5)
+        return InputError(
+            f"{self.name}: the probabilities{where} sum to {total:.6g}, not 1."
+            f"{percent}{self._if_transposed()}"
+        )
+
+    def _if_transposed(self) -> str:
+        by_action = np.bincount(self.action, self.prob, len(self.actions))
+        if self.sums_to_one.all() or not np.allclose(by_action[by_action > 0], 1, atol=0.02):
+            return ""
+        return " It looks transposed: it must be indexed [state, action], with rows that sum to 1."
+
+    def _locate_actions(self, log: Log) -> Ints:
+        found = match(log.actions.keys, self.actions, self.name)
+        if (
+            self.positional
+            and found.min() < 0
+            and (lacking := (found < 0) & log.actions.present).any()
+        ):
+            raise InputError(
+                f"{self.name} is indexed by actions 0 to {len(self.actions) - 1}, but the log has "
+                f"action {log.actions.keys[int(lacking.argmax())]!r}. For other labels, use a "
+                f"table or a nested dict.{self._if_transposed()}"
+            )
+        return found
+
+    def score(self, log: Log, *, behavior: bool) -> Scores:
+        if self.states is None:
+            if not self.sums_to_one[0]:
+                raise self.bad_sum(0, "")
+            actions = self._locate_actions(log)
+            prob, codes = self.at(np.zeros_like(actions), actions), log.actions.codes.__getitem__
+        else:
+            states, actions = self.locate_states(log), self._locate_actions(log)
+            prob, codes = (
+                self.at(states[log.pairs.state], actions[log.pairs.action]),
+                log.pairs.codes,
+            )
+        scores = Scores(
+            lambda rows: prob.take(codes(rows)), False, lambda: self._choices(log), True
+        )
+        if behavior and prob.min() < SMALLEST_BEHAVIOR:
+            check_possible(scores.logged(slice(None)), log, self.name)
+        return scores
+
+    def _choices(self, log: Log) -> Choices:
+        state = self.locate_states(log)[log.states.codes] if self.states is not None else 0
+        # Each state's entries side by side, padded with probability 0.
+        order = np.argsort(self.state, kind="stable")
+        row = self.state[order]
+        place = np.arange(len(row)) - np.searchsorted(row, row)
+        shape = len(self.totals), int(place.max()) + 1
+        codes, probs = np.zeros(shape, np.int64), np.zeros(shape)
+        codes[row, place], probs[row, place] = self.action[order], self.at(row, self.action[order])
+        by_row = (np.broadcast_to(each[state], (log.steps, shape[1])) for each in (codes, probs))
+        return Choices(self.actions, *by_row)
+
+    def outside(self, behavior: "PolicyTable", log: Log) -> Floats:
+        """For each of the log's state keys, the probability of actions that `behavior` never takes."""
+        ours, theirs = self.locate_states(log), behavior.locate_states(log)
+        # Walk the entries of whichever table has them by state.
+        walked, other, walked_rows, other_rows = (
+            (behavior, self, theirs, ours)
+            if self.states is None
+            else (self, behavior, ours, theirs)
+        )
+        partner = np.full(len(walked.totals) + 1, -1)
+        partner[walked_rows] = other_rows
+        actions = match(walked.actions, other.actions, other.name)[walked.action]
+        own, others = (
+            walked.at(walked.state, walked.action),
+            other.at(partner[walked.state], actions),
+        )
+        inside = own * (others > 0) if walked is self else others * (own > 0)
+        left = 1 - np.bincount(walked.state, inside, len(walked.totals))[walked_rows]
+        return np.where(left > 1e-12, left, 0.0)
+
+
+def within_rounding(totals: Floats, group: Ints, prob: Array) -> Flags:
+    """Whether each group's total is 1, but for the rounding of numbers typed to a few decimals."""
+    error = np.abs(totals - 1)
+    close = error <= 1e-4
+    if not close.all():
+        for decimals in (2, 3, 4):
+            exact = np.abs(prob - np.round(prob, decimals)) < 1e-7
+            typed = np.bincount(group, ~exact, len(totals)) == 0
+            slack = np.bincount(group, minlength=len(totals)) * 0.5 * 10.0**-decimals
+            close |= typed & (error <= np.minimum(slack, 0.05) + 1e-7)
+    return close
+
+
+def check_possible(logged: Array, log: Log, name: str, least: float = SMALLEST_BEHAVIOR) -> None:
+    if extremes(logged)[0] < least:
+        row = int(logged.argmin())
+        action = f" ({_label(log.actions, row)!r})" if log.has("action") else ""
+        raise InputError(
+            f"{log.rows.place(row)}: {name} gives the logged action{action} probability 0, so it "
+            "cannot be the policy that wrote this log. Check that target and behavior are not "
+            "swapped, and that both spell the actions as the log does."
+        )
+
+
+def _label(labels: Labels, row: int) -> object:
+    return labels.keys[int(labels.codes[row])]
