@@ -9,42 +9,54 @@ from typing import TYPE_CHECKING, Any
 from offpolicy.support.errors import InputError
 
 if TYPE_CHECKING:
-    from offpolicy import worlds
+    from offpolicy import plot, worlds
     from offpolicy.evaluation.api import compare, evaluate
     from offpolicy.evaluation.plain import Expectation, expectation, resample
     from offpolicy.evaluation.results import Comparison, Estimate, Evaluation
     from offpolicy.evaluation.rows import ratio_table, weights
     from offpolicy.evaluation.values import ValueTable, action_values, state_values
     from offpolicy.learning import losses, ppo
+    from offpolicy.learning.collect import collect
+    from offpolicy.learning.control import Control, control
+    from offpolicy.learning.improve import Improvement, improve
     from offpolicy.log.log import Log
     from offpolicy.log.reading import read_log
 
 __version__ = "0.1.0"
 
-_MODULES = {"losses": "learning.losses", "ppo": "learning.ppo", "worlds": "worlds"}
+_MODULES = {"losses": "learning.losses", "plot": "plot", "ppo": "learning.ppo", "worlds": "worlds"}
 _HOMES = {
     "evaluation.api": ("compare", "evaluate"),
     "evaluation.plain": ("Expectation", "expectation", "resample"),
     "evaluation.results": ("Comparison", "Estimate", "Evaluation"),
     "evaluation.rows": ("ratio_table", "weights"),
     "evaluation.values": ("ValueTable", "action_values", "state_values"),
+    "learning.collect": ("collect",),
+    "learning.control": ("Control", "control"),
+    "learning.improve": ("Improvement", "improve"),
     "log.log": ("Log",),
     "log.reading": ("read_log",),
 }
 
 __all__ = [
     "Comparison",
+    "Control",
     "Estimate",
     "Evaluation",
     "Expectation",
+    "Improvement",
     "InputError",
     "Log",
     "ValueTable",
     "action_values",
+    "collect",
     "compare",
+    "control",
     "evaluate",
     "expectation",
+    "improve",
     "losses",
+    "plot",
     "ppo",
     "ratio_table",
     "read_log",

@@ -1,25 +1,81 @@
 """Numbers and labels as people read them, alike in every kind of output."""
 
 import math
+from typing import Protocol
 
-from offpolicy.evaluation.results import Estimate
+from offpolicy.support.errors import printable
+
+ESTIMATORS = {
+    "auto": "chosen for this log",
+    "ois": "ordinary importance sampling",
+    "wis": "weighted importance sampling",
+    "pdis": "per-decision",
+    "wpdis": "weighted per-decision",
+    "discounted_ois": "discounting-aware, ordinary",
+    "discounted_wis": "discounting-aware, weighted",
+    "model": "fitted model",
+    "dr": "doubly robust",
+    "wdr": "weighted doubly robust",
+    "mis": "marginalized importance sampling",
+}
+
+
+class Estimated(Protocol):
+    @property
+    def value(self) -> float | None: ...
+
+    @property
+    def interval(self) -> tuple[float, float]: ...
 
 
 def number(value: float | None, interval: tuple[float, float] | None = None, sign: str = "") -> str:
     """With no more digits than the interval's width can bear."""
     if value is None:
         return "none"
-    width = math.inf if interval is None else interval[1] - interval[0]
+    low, high = interval or (-math.inf, math.inf)
+    width = high - low
     if not (0 < width < math.inf and 1e-6 < max(abs(value), width) < 1e12):
         return f"{value:{sign}.4g}"
     scale = min(width, 10 * abs(value) or width) if abs(value) > width * 1e-4 else width
-    return f"{value:{sign},.{min(max(2 - math.floor(math.log10(scale)), 0), 12)}f}"
+    # Two digits of the width; a third only where the ends would otherwise show fewer than three.
+    reach = max(-low, high)
+    decimals = max(_decimals(scale, 2), min(_decimals(scale, 3), _decimals(reach, 3)))
+    return f"{value:{sign},.{decimals}f}"
+
+
+def _decimals(scale: float, digits: int) -> int:
+    return min(max(digits - 1 - math.floor(math.log10(scale)), 0), 12)
 
 
 def span(interval: tuple[float, float], sign: str = "") -> str:
     return " to ".join(number(end, interval, sign) for end in interval)
 
 
-def shown(estimate: Estimate, sign: str = "") -> tuple[str, str]:
+def shown(estimate: Estimated, sign: str = "") -> tuple[str, str]:
     """An estimate's value and interval."""
     return number(estimate.value, estimate.interval, sign), span(estimate.interval, sign)
+
+
+def percent(share: float) -> str:
+    """Never rounded to 0% or 100% unless it is that."""
+    if 0 < share < 0.001:
+        return "under 0.1%"
+    if 0.999 < share < 1 - 1e-9:
+        return "over 99.9%"
+    return f"{100 * share:.{2 if share < 0.99 else 3}g}%"
+
+
+def size(effective: float) -> str:
+    """An effective sample size."""
+    return f"{effective:,.0f}" if effective >= 100 else f"{effective:.3g}"
+
+
+def counted(count: float, noun: str) -> str:
+    return f"{count:,.0f} {noun}{'' if round(count) == 1 else 's'}"
+
+
+def shortened(label: object, most: int) -> str:
+    """On one line, and cut in the middle: paths and ids differ at either end."""
+    text = " ".join(printable(label).split())
+    half = (most - 1) // 2
+    return text if len(text) <= most else f"{text[:half]}…{text[half + 1 - most :]}"

@@ -1,0 +1,1 @@
+"""Matplotlib plots, one subject to a file. `offpolicy.plot` gathers them."""

@@ -1,0 +1,59 @@
+"""Fills the template and writes it."""
+
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
+from markupsafe import Markup
+
+from offpolicy.evaluation.results import Comparison, Evaluation
+from offpolicy.output import words
+from offpolicy.output.report import figures, gist, recipe
+from offpolicy.support.errors import printable
+from offpolicy.support.files import PathLike, check_output, written_whole
+
+# These keep the file small whatever was asked: 500 targets make 124,750 pairs.
+_MOST_ROWS, _LONGEST_LABEL = 200, 120
+
+
+def write_report(result: Any, path: PathLike) -> Path:
+    """Write the report of an evaluation, comparison or improvement, whole or not at all."""
+    kind, lead, every = _parts_of(result)
+    check_output(path, [name for each in every for name in recipe.inputs(each.run)])
+    page = _template(kind).render(
+        result=result,
+        lead=lead,
+        gist=gist.of(result),
+        figures=figures.of(result if kind == "comparison" else lead),
+        recipe=recipe.of(kind, every),
+    )
+    with written_whole(path) as draft:
+        # A file's name may hold bytes that are not text.
+        draft.write_text(page, encoding="utf-8", errors="replace")
+    return Path(path)
+
+
+def _parts_of(result: Any) -> tuple[str, Evaluation, list[Evaluation]]:
+    """The kind of result, the evaluation that is shown in depth, and all of its evaluations."""
+    if isinstance(result, Comparison):
+        return "comparison", result[result.ranking[0]], list(result.results.values())
+    if isinstance(result, Evaluation):
+        return "evaluation", result, [result]
+    return "improvement", result.evaluation, [result.evaluation]
+
+
+@cache
+def _template(kind: str) -> Template:
+    environment = Environment(
+        loader=PackageLoader("offpolicy.output.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: value if isinstance(value, Markup) else printable(value),
+    )
+    environment.filters["label"] = lambda label: words.shortened(label, _LONGEST_LABEL)
+    environment.filters["number"] = words.number
+    environment.globals |= {"words": words, "most_rows": _MOST_ROWS}
+    return environment.get_template(f"{kind}.html")
