@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 from formats.reading import cells_of, frame_of, table_of
 
-from offpolicy import InputError
+from offpolicy import InputError, evaluate, read_log
 from offpolicy.formats import collect, numerals, open_table, reading
 
 LOG = "episode,state,reward,behavior_prob\n896748521681811001,007,1.5,0.25\n2,NA,-3,1\n"
@@ -124,3 +124,14 @@ def test_surplus_cells_are_found_whichever_columns_are_read(save, in_batches):
 def test_refusals(save, content, message):
     with pytest.raises(InputError, match=message):
         frame_of(save(content))
+
+
+@pytest.mark.parametrize("written", ["0,25", " 25 %", "25,0%", "\uff10\uff0e\uff12\uff15"])
+def test_numbers_in_any_column_are_read_as_written(save, written):
+    log = save(f"reward;pscore;new\n1;1;{written}\n1;1;0,75\n")
+    assert evaluate(log, target="new", estimators=["ois"]).value == pytest.approx(0.5)
+
+
+def test_an_ambiguous_number_is_refused(save):
+    with pytest.raises(InputError, match=r"line 3, column 'reward': '1,234' may have a decimal"):
+        read_log(save('reward,pscore\n5,1\n"1,234",1\n'))

@@ -47,6 +47,7 @@ def test_lists_and_objects_are_labels(save):
     ("content", "message"),
     [
         (LOG + '\n{"reward": 1', "line 4: this is not valid JSON"),
+        ("# remark\n" + LOG, "line 1: this is not valid JSON"),
         (LOG + "3\n", "line 3: a row must be an object"),
         ('{"reward": 1, "reward": 2}\n', "more than one column"),
         ('{\n  "reward": 1\n}\n', "line 1: an object spans lines"),

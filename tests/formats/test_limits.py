@@ -12,7 +12,7 @@ from offpolicy import InputError
 from offpolicy.formats.limits import MAX_COLUMNS, MAX_HELD, MAX_LINE, MAX_NESTING, MIB
 
 REPORT_REFUSALS = """
-import resource, sys
+import sys
 from offpolicy.formats import open_table
 for path in sys.argv[1:]:
     try:
@@ -38,13 +38,15 @@ def test_bombs_are_refused_without_being_held(save, tmp_path):
         save(bomb(b"reward\n", b"1", MAX_LINE), "line"),
         save(bomb(b"PAR1", b"\0", MAX_HELD), "parquet"),
         tmp_path / "far.xlsx",
+        save(bomb(b"state" + b"".join(b",a%d" % i for i in range(99)), b"\n", 8 * MIB), "policy"),
     ]
     command = [sys.executable, "-c", REPORT_REFUSALS, *map(str, paths)]
     result = subprocess.run(command, capture_output=True, text=True, check=True, timeout=120)
-    line, held, cells, peak_kib = result.stdout.splitlines()
+    line, held, cells, policy, peak_kib = result.stdout.splitlines()
     assert "line longer than the limit" in line
     assert "held in memory" in held
     assert "1,048,576 rows and 16,384 columns" in cells
+    assert "cells for a policy table" in policy
     assert int(peak_kib) * 1024 < MAX_HELD / 2
 
 

@@ -35,8 +35,8 @@ def recording(tmp_path, **changes):
         "actions": buffer([packed(np.int32(i)) for i in (9, 0, 1)]),
         "rewards": buffer(packed([9.0, 1.0, 2.0]), finalized=True),
         "extra_model_outputs": {"action_logp": buffer([-9.0, -1.0, -2.0])},
-        "is_terminated": False,
-        "is_truncated": True,
+        "is_terminated": packed(False),
+        "is_truncated": packed(True),
     } | changes
     path = tmp_path / "episodes"
     pl.DataFrame({"item": [msgspec.msgpack.encode(episode)]}).write_parquet(path)
@@ -88,6 +88,7 @@ def test_an_episodes_chunk_leaves_out_its_lookback(tmp_path):
     frame = frame_of(recording(tmp_path))
     rows = frame.select("step", "obs_0", "action", "reward", "behavior_logp", "truncated").rows()
     assert rows == [(7, 1, 0, 1, -1, False), (8, 2, 1, 2, -2, True)]
+    assert not frame["terminated"].any()
 
 
 def test_object_arrays_are_not_unpickled(tmp_path):

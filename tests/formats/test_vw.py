@@ -81,7 +81,8 @@ def test_events_count_on_through_files(save):
         (dsjson(_label_probability=None), "no _label_probability"),
         (dsjson(_label_cost="high"), "_label_cost"),
         (dsjson(pdrop=2), "pdrop"),
-        (dsjson() + "{}\n", "line 2: some events list"),
+        (dsjson() + "{}\n", "line 2: this event has neither"),
+        (dsjson() + '{"_label": "1:0:1"}\n', "line 2: some events list"),
         (dsjson(_outcomes=[]), "slates"),
     ],
 )

@@ -60,9 +60,12 @@ def _from_scope_rl(data: Mapping[Any, Any], name: str) -> Table:
             f"{name} has {frame.height} rows, which are not whole episodes of "
             f"step_per_trajectory={steps}."
         )
-    # Every trajectory counts in full, as in scope-rl: its `terminal` marks just the last step.
+    continuous = data.get("action_type") == "continuous"
+    done, notes = np.asarray(data.get("done")), []
+    if done.size == frame.height and done.reshape(-1, steps)[:, :-1].any():
+        notes.append("As in scope-rl, a trajectory counts in full, even past a step marked done.")
     frame = frame.with_columns(memory.episodes_and_steps(frame.height // int(steps), int(steps)))
-    return Table(name, frame.lazy(), unit="row", density=data.get("action_type") == "continuous")
+    return Table(name, frame.lazy(), unit="row", notes=tuple(notes), density=continuous)
 
 
 def _present(data: Mapping[Any, Any], **keys: str) -> dict[str, Any]:

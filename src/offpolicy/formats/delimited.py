@@ -137,11 +137,11 @@ def _header(name: str, lines: list[str], separator: str) -> tuple[list[str], int
 
 
 def _numbered(frame: pl.LazyFrame, first_line: int, multiline: bool) -> pl.LazyFrame:
-    line = pl.int_range(pl.len()) + first_line
-    if multiline:
-        breaks = pl.sum_horizontal(pl.all().str.count_matches("\n", literal=True))
-        line += breaks.cum_sum() - breaks
-    return frame.with_columns(line.alias(LINE))
+    frame = frame.with_row_index(LINE, first_line).select(pl.exclude(LINE), LINE)
+    if not multiline:
+        return frame
+    breaks = pl.sum_horizontal(pl.col(pl.String).str.count_matches("\n", literal=True))
+    return frame.with_columns(pl.col(LINE) + breaks.cum_sum() - breaks)
 
 
 def _all_blank(surplus: pl.Series) -> pl.Series:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import chain
 from pathlib import Path
 from typing import IO, cast
 
@@ -16,7 +17,7 @@ import polars as pl
 from offpolicy.formats.limits import MAX_HELD, MAX_LINE, MIB
 from offpolicy.support.errors import InputError
 
-BLOCK = MIB
+BLOCK = MIB // 4  # stays in the cache, and in memory that the allocator reuses
 BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 
 
@@ -104,13 +105,9 @@ class File:
 
     def lines(self) -> Iterator[tuple[int, bytes]]:
         """Each line of the text, after its number."""
-        number = 1
-        for block in self.blocks():
-            lines = io.BytesIO(block).readlines()
-            if number == 1 and lines:
-                lines[0] = lines[0].removeprefix(BYTE_ORDER_MARK)
-            yield from enumerate(lines, number)
-            number += len(lines)
+        blocks = self.blocks()
+        first = next(blocks, b"").removeprefix(BYTE_ORDER_MARK)
+        return enumerate(chain.from_iterable(map(io.BytesIO, chain([first], blocks))), 1)
 
     def content(self) -> bytes:
         """All of a local file's content. It is measured first, so a bomb is never held."""

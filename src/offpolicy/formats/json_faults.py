@@ -14,5 +14,5 @@ def json_fault(error: Exception) -> str:
     if isinstance(error, UnicodeDecodeError):
         return "this is not UTF-8. Save the file as UTF-8."
     if isinstance(error, json.JSONDecodeError):
-        return f"this is not valid JSON ({error.msg}, at character {error.colno}). Is it cut off?"
+        return f"this is not valid JSON ({error.msg}, at character {error.colno})."
     return f"this cannot be read ({error})."

@@ -9,9 +9,10 @@ from typing import Any
 import polars as pl
 
 from offpolicy.formats import bandit_packages, memory, recognition
-from offpolicy.formats.failures import explained
+from offpolicy.formats.failures import explained, reading
 from offpolicy.formats.file import File, check_held
 from offpolicy.formats.header import Columns
+from offpolicy.formats.limits import MAX_POLICY_CELLS
 from offpolicy.formats.paths import expand
 from offpolicy.formats.recognition import FORMATS
 from offpolicy.formats.table import Table
@@ -53,6 +54,14 @@ def open_table(source: Any, *, columns: Columns | None = None) -> Table:
         raise InputError(f"A policy table is one file, but {source} names {len(files)}.")
     table = _from_file(files[0], None, columns or {})
     check_held(table.name, table.size or 0)
+    with reading(table):
+        most_rows = MAX_POLICY_CELLS // max(len(table.frame.collect_schema()), 1)
+        rows = table.frame.head(most_rows + 1).select(pl.len()).collect(engine="streaming").item()
+    if rows > most_rows:
+        raise InputError(
+            f"{table.name} is past the limit of {MAX_POLICY_CELLS:,} cells for a policy table. "
+            "Put the policy's probability of each logged action in a column of the log instead."
+        )
     return table
 
 

@@ -52,6 +52,8 @@ _BY_SUFFIX = {
     **dict.fromkeys((".xlsx", ".xls"), "excel"),
 }
 
+# JSON under a comment is still JSON, whose reader will say that it has none.
+_JSON = re.compile(rb'((#|//|```)[^\n]*\n\s*)*+(\{\s*["}]|\[\s*[{\]])')
 _RLLIB_JSON = re.compile(rb'"type"\s*:\s*"(Sample|MultiAgent)Batch"|"rewards"\s*:\s*\[')
 
 
@@ -93,7 +95,7 @@ def binary_format(file: File) -> str | None:
 
 def _text_format(file: File) -> str:
     head = file.head.lstrip()
-    if head.startswith(b"{") or re.match(rb"\[\s*[{\]]", head):
+    if _JSON.match(head):
         if vw.is_json_log(head):
             return "dsjson"
         return "rllib-json" if _RLLIB_JSON.search(head.partition(b"\n")[0]) else "jsonl"

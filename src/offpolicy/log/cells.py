@@ -1,16 +1,21 @@
 """A column's cells as numbers, flags or times, with an error at the first that is not one."""
 
+import re
 from collections.abc import Callable
 from typing import NoReturn
 
 import numpy as np
 import polars as pl
 
+from offpolicy.formats import numerals
 from offpolicy.support.arrays import Array, Flags, extremes
 from offpolicy.support.errors import InputError
 
 # From a row to the words that place its cell: "log.csv, line 7, column 'reward'".
 Locate = Callable[[int], str]
+
+# Digits and signs as Chinese and Japanese keyboards type them, and the typographic minus.
+_LOOK_ALIKES = {chr(ord(sign) + 0xFEE0): sign for sign in "0123456789.,%+-"} | {"−": "-"}
 
 _FLAG_WORDS = {
     **dict.fromkeys(("true", "t", "yes", "y", "1", "1.0"), True),
@@ -28,7 +33,7 @@ def refuse(bad: Array | pl.Series, column: pl.Series, locate: Locate, problem: s
 
 
 def parse_numbers(column: pl.Series) -> pl.Series:
-    """Numbers, and null where a cell holds none. '25%' is 0.25."""
+    """Numbers, and null where a cell holds none. '25%' and '0,25' are 0.25."""
     if column.dtype in (pl.Float64, pl.Float32, pl.Int64, pl.Int32):
         return column
     if column.dtype.is_numeric() or column.dtype in (pl.Boolean, pl.Null):
@@ -37,23 +42,30 @@ def parse_numbers(column: pl.Series) -> pl.Series:
     parsed = text.cast(pl.Float64, strict=False)
     if parsed.null_count() == text.null_count():
         return parsed
-    cell = pl.first().str.strip_chars().str.replace("−", "-", literal=True)
+    parsed = _typed_numbers(text, pl.first().str.strip_chars())
+    if parsed.null_count() == text.null_count():
+        return parsed
+    cell = pl.first().str.replace_many(_LOOK_ALIKES).str.strip_chars()
+    return _typed_numbers(text, numerals.plain_by_column(cell))
+
+
+def _typed_numbers(text: pl.Series, tidied: pl.Expr) -> pl.Series:
+    cell = pl.first()
     number = cell.str.strip_suffix("%").str.strip_chars().cast(pl.Float64, strict=False)
     flag = cell.str.to_lowercase().replace_strict({"true": 1.0, "false": 0.0}, default=None)
     percent = pl.when(cell.str.ends_with("%")).then(number / 100)
-    return text.to_frame().select(pl.coalesce(percent, number, flag)).to_series()
+    return text.to_frame().select(tidied).select(pl.coalesce(percent, number, flag)).to_series()
 
 
 def numbers(column: pl.Series, locate: Locate) -> Array:
     """Every cell as a number; a view of the column where it holds numbers already."""
     parsed = parse_numbers(column)
     if parsed.null_count():
-        refuse(
-            parsed.is_null(),
-            column,
-            locate,
-            "is not a number. A missing value is never taken as 0: fill it in or correct it.",
-        )
+        bad = parsed.is_null()
+        problem = "is not a number. A missing value is never taken as 0: fill it in or correct it."
+        if re.match(numerals.AMBIGUOUS, str(column.filter(bad)[0])):
+            problem = "may have a decimal mark or a thousands mark. Write it like 1.234 or 1234."
+        refuse(bad, column, locate, problem)
     return parsed.to_numpy()
 
 
@@ -91,7 +103,7 @@ def flags(column: pl.Series, locate: Locate) -> Flags:
         bad, result = parsed.is_null().to_numpy(), parsed.fill_null(False).to_numpy()
     if bad.any():
         refuse(bad, column, locate, "is neither true nor false. Write true/false or 1/0.")
-    return result
+    return np.asarray(result, np.bool_)
 
 
 def clock_readings(column: pl.Series, locate: Locate) -> list[Array]:

@@ -82,13 +82,16 @@ def _as_batch(episode: dict[str, Any]) -> dict[str, Any]:
         raise ValueError(MULTI_AGENT)
     steps = len(rewards := _buffer(episode["rewards"], None))
     is_last = np.arange(steps) == steps - 1
+    first_step, terminated, truncated = (
+        _unpacked(episode[key]) for key in ("t_started", "is_terminated", "is_truncated")
+    )
     outputs = episode.get("extra_model_outputs") or {}
     return {
         "eps_id": [episode["id_"]] * steps,
-        "t": np.arange(steps) + int(episode["t_started"]),
+        "t": np.arange(steps) + int(first_step),
         "rewards": rewards,
-        "terminateds": is_last & bool(episode["is_terminated"]),
-        "truncateds": is_last & bool(episode["is_truncated"]),
+        "terminateds": is_last & bool(terminated),
+        "truncateds": is_last & bool(truncated),
         "obs": _buffer(episode["observations"], steps),  # there is one more than actions
         "actions": _buffer(episode["actions"], steps),
         **{key: _buffer(outputs[key], steps) for key in plain_fields(outputs).values()},
@@ -97,7 +100,7 @@ def _as_batch(episode: dict[str, Any]) -> dict[str, Any]:
 
 def _buffer(buffer: dict[str, Any], steps: int | None) -> Any:
     """A buffer's own steps, which follow those that it keeps from the chunk before."""
-    start = buffer["lookback"]
+    start = _unpacked(buffer["lookback"])
 
     def own(data: Any) -> Any:
         if isinstance(data, dict):

@@ -1,6 +1,6 @@
 """What all of Vowpal Wabbit's log formats come to: a row for each labelled event."""
 
-from array import array
+import struct
 from typing import NamedTuple
 
 import numpy as np
@@ -14,15 +14,9 @@ OTHER_PROBLEMS = {
     "slates": "slates (--slates)",
     "ca": "continuous-action (--cats)",
 }
-_COLUMNS = {
-    LINE: pl.Int64,
-    "event": pl.Int64,
-    "action": pl.Int64,
-    "reward": pl.Float64,
-    "behavior_prob": pl.Float64,
-    "n_candidates": pl.Int64,
-    "sample_weight": pl.Float64,
-}
+_COLUMNS = (LINE, "event", "action", "reward", "behavior_prob", "n_candidates", "sample_weight")
+_CODES = "qqqddqd"
+_ROW = struct.Struct(_CODES)  # a row takes 56 bytes, where a tuple would take five times that
 
 
 class LineError(Exception):
@@ -78,13 +72,13 @@ class Events:
         self.name = name
         self.count = 0
         self.skipped = 0
-        self._cells = array("d")
+        self._cells = bytearray()
 
     def add(
         self, line: int, action: int, cost: float, prob: float, candidates: int, weight: float = 1.0
     ) -> None:
         # `0.0 - cost`, because `-cost` would turn a cost of 0 into a reward of -0.
-        self._cells.fromlist([line, self.count, action, 0.0 - cost, prob, candidates, weight])
+        self._cells += _ROW.pack(line, self.count, action, 0.0 - cost, prob, candidates, weight)
         self.count += 1
 
     def add_unlabelled(self) -> None:
@@ -95,17 +89,22 @@ class Events:
     def fault(self, line: int, problem: object) -> InputError:
         return InputError(f"{self.name}, line {line}: {problem}")
 
+    @property
+    def last_had_candidates(self) -> bool:
+        last = _ROW.unpack(self._cells[-_ROW.size :]) if self._cells else None
+        return last is not None and last[_COLUMNS.index("n_candidates")] > 0
+
+    def frame(self) -> pl.DataFrame:
+        rows = np.frombuffer(self._cells, list(zip(_COLUMNS, _CODES, strict=True)))
+        return pl.DataFrame({name: rows[name].astype(rows[name].dtype.str) for name in _COLUMNS})
+
     def table(self, *, by_position: bool) -> Table:
         if self.count and not self._cells:
             raise InputError(
                 f"None of the {self.count:,} events in {self.name} has a contextual-bandit label "
                 "(action, cost and probability). It may be test data, or another kind of problem."
             )
-        cells = np.frombuffer(self._cells).reshape(-1, len(_COLUMNS)).T
-        frame = pl.DataFrame(
-            pl.Series(name, values).cast(dtype)
-            for (name, dtype), values in zip(_COLUMNS.items(), cells, strict=True)
-        )
+        frame = self.frame()
         if (frame["sample_weight"] == 1).all():
             frame = frame.drop("sample_weight")
         if by_position:

@@ -1,11 +1,13 @@
 """Vowpal Wabbit's JSON and DSJSON. Only labels are decoded; the parser steps over features."""
 
+from typing import Annotated
+
 import msgspec
 
 from offpolicy.formats.file import File
 from offpolicy.formats.header import Columns
 from offpolicy.formats.json_faults import JSON_ERRORS, json_fault
-from offpolicy.formats.table import Table
+from offpolicy.formats.table import LINE, Table
 from offpolicy.formats.vw.events import Events, Label, LineError, other_problem, parse_label
 
 _ABSENT = msgspec.Raw()
@@ -63,45 +65,84 @@ class Event(msgspec.Struct, rename=_KEYS, gc=False):
     continuous: msgspec.Raw = _ABSENT
 
 
+class Offer(msgspec.Struct, rename=_KEYS, gc=False):
+    multi: list[msgspec.Raw]
+    slots: None = None
+
+
+class UsualEvent(msgspec.Struct, rename=_KEYS, gc=False):
+    """A labelled DSJSON event with nothing special about it, which the decoder itself checks."""
+
+    index: Annotated[int, msgspec.Meta(ge=0)]
+    cost: float
+    probability: float
+    context: Offer
+    pdrop: Annotated[float, msgspec.Meta(ge=0, lt=1)] = 0.0
+    skip_learn: bool = False
+    outcomes: None = None
+    continuous: None = None
+
+
+_decode_usual = msgspec.json.Decoder(UsualEvent).decode
+_decode_any = msgspec.json.Decoder(Event).decode
+
+
 def read(file: File, columns: Columns) -> Table:
     events = Events(file.name)
-    decode = msgspec.json.Decoder(Event).decode
-    by_position = None
     for number, line in file.lines():
         try:
-            event = decode(line)
-        except JSON_ERRORS as error:
-            if line.startswith(b"["):  # a checkpoint
-                events.skipped += 1
-            elif line.strip():
-                raise events.fault(number, json_fault(error)) from None
-            continue
-        try:
-            candidates = _candidates(event)
-            if event.skip_learn or event.pdrop == 1 or (event.reward_value and not candidates):
-                events.skipped += 1
+            event = _decode_usual(line)
+        except JSON_ERRORS:
+            pass
+        else:
+            offered = len(event.context.multi)
+            if event.index < offered and not event.skip_learn:
+                weight = 1 / (1 - event.pdrop)
+                events.add(number, event.index, event.cost, event.probability, offered, weight)
                 continue
-            if by_position is None:
-                by_position = bool(candidates)
-            if by_position != bool(candidates):
-                raise LineError("some events list their candidates in _multi and others do not.")
-            _add(events, number, event, candidates)
+        try:
+            _add_line(events, number, line)
         except LineError as error:
             raise events.fault(number, error) from None
-    return events.table(by_position=by_position is not False)
+    return events.table(by_position=_lists_candidates(events))
+
+
+def _lists_candidates(events: Events) -> bool:
+    """Events with candidates number their actions from 0, and those without from 1."""
+    rows = events.frame()
+    listed = rows["n_candidates"] > 0
+    if listed.any() and not listed.all():
+        line = rows.filter(listed != listed[0]).item(0, LINE)
+        raise events.fault(line, "some events list their candidates in _multi and others do not.")
+    return listed.all()
+
+
+def _add_line(events: Events, number: int, line: bytes) -> None:
+    if line.startswith(b"["):  # a checkpoint
+        events.skipped += 1
+    elif line.strip():
+        try:
+            event = _decode_any(line)
+        except JSON_ERRORS as error:
+            raise LineError(json_fault(error)) from None
+        candidates = _candidates(event)
+        if event.skip_learn or event.pdrop == 1 or (event.reward_value and not candidates):
+            events.skipped += 1
+        else:
+            _add_event(events, number, event, candidates)
 
 
 def _candidates(event: Event) -> list[Candidate]:
     holder = event.context if isinstance(event.context, Context) and not event.multi else event
     if event.outcomes or event.slots or holder.slots:
-        # Slates tie each candidate to a slot, and have one cost for the whole event.
+        # Slates have one cost for the whole event, where CCB has one for each slot.
         raise other_problem("ccb" if event.cost is None else "slates")
     if event.continuous:
         raise other_problem("ca")
     return holder.multi or []
 
 
-def _add(events: Events, line: int, event: Event, candidates: list[Candidate]) -> None:
+def _add_event(events: Events, line: int, event: Event, candidates: list[Candidate]) -> None:
     cost = event.json_cost if event.cost is None else event.cost
     probability = event.json_probability if event.probability is None else event.probability
     action, position = event.action, event.index
@@ -112,6 +153,8 @@ def _add(events: Events, line: int, event: Event, candidates: list[Candidate]) -
         if len(labelled) > 1:
             raise LineError("this event has more than one label.")
         if not labelled or (label := _label(labelled[0][1])) is None:
+            if not candidates and events.last_had_candidates:
+                raise LineError("this event has neither a label nor candidates in _multi.")
             events.add_unlabelled()
             return
         position, (action, cost, probability) = labelled[0][0], label
