@@ -108,6 +108,12 @@ def test_surplus_cells_are_found_whichever_columns_are_read(save, in_batches):
         list(query.collect_batches()) if in_batches else collect(table, query)
 
 
+def test_an_unclosed_quote_in_an_unread_column_swallows_no_rows(save):
+    table = table_of(save('reward,note\n1,"big\n2,x\n3,"small\n4,y\n'))
+    with pytest.raises(InputError, match="line 2: a quote"):
+        collect(table, table.frame.select("reward"))
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [

@@ -22,7 +22,7 @@ from offpolicy.formats.header import (
 )
 from offpolicy.formats.limits import MAX_TITLE_LINES
 from offpolicy.formats.table import LINE, Table
-from offpolicy.formats.text import reencoded, survey
+from offpolicy.formats.text import Survey, reencoded, survey
 from offpolicy.support.errors import InputError
 from offpolicy.support.roles import plain_name
 
@@ -55,6 +55,23 @@ def read(file: File, columns: Columns, separators: str = SEPARATORS) -> Table:
     names = column_names(file.name, header)
     if seen.apostrophes:
         names = column_names(file.name, formulas.unescaped_names(names))
+    frame = _scan(file, separator, first_line, names, seen, any(map(_is_comment, body)))
+    frame = frame.drop(_empty_margins(names, body))
+    if any(f'{separator} "' in line for line in lines):
+        frame = frame.with_columns(_unquoted(pl.col(pl.String)))
+    if seen.apostrophes:
+        frame = frame.with_columns(formulas.unescaped(pl.col(pl.String)))
+    frame = _with_plain_numbers(frame, names, body, columns)
+    find_fault = partial(_find_fault, file, separator, first_line, len(names))
+    return Table(file.name, frame, first_line, size=seen.size, find_fault=find_fault)
+
+
+read_tabs = partial(read, separators="\t")
+
+
+def _scan(
+    file: File, separator: str, first_line: int, names: list[str], seen: Survey, comments: bool
+) -> pl.LazyFrame:
     frame = pl.scan_csv(
         file.data,
         has_header=False,
@@ -66,26 +83,13 @@ def read(file: File, columns: Columns, separators: str = SEPARATORS) -> Table:
         truncate_ragged_lines=True,
         glob=False,
     )
-    comments = any(map(_is_comment, body))
     if seen.multiline_cells or comments:
         frame = _numbered(frame, first_line, seen.multiline_cells)
     if comments:
         is_comment = pl.first().str.contains(_COMMENT) & pl.nth(len(names) - 1).is_null()
         frame = frame.filter(~is_comment.fill_null(False))
-
-    find_fault = partial(_find_fault, file, separator, first_line, len(names))
-    frame = frame.filter(
-        pl.col(_SURPLUS).map_batches(_all_blank, pl.Boolean, is_elementwise=True)
-    ).drop(_SURPLUS, *_empty_margins(names, body))
-    if any(f'{separator} "' in line for line in lines):
-        frame = frame.with_columns(_unquoted(pl.col(pl.String)))
-    if seen.apostrophes:
-        frame = frame.with_columns(formulas.unescaped(pl.col(pl.String)))
-    frame = _with_plain_numbers(frame, names, body, columns)
-    return Table(file.name, frame, first_line, size=seen.size, find_fault=find_fault)
-
-
-read_tabs = partial(read, separators="\t")
+    fits = pl.col(_SURPLUS).map_batches(_all_blank, pl.Boolean, is_elementwise=True)
+    return frame.filter(fits).drop(_SURPLUS)
 
 
 def _cells(line: str, separator: str) -> list[str]:
@@ -141,7 +145,9 @@ def _numbered(frame: pl.LazyFrame, first_line: int, multiline: bool) -> pl.LazyF
     if not multiline:
         return frame
     breaks = pl.sum_horizontal(pl.col(pl.String).str.count_matches("\n", literal=True))
-    return frame.with_columns(pl.col(LINE) + breaks.cum_sum() - breaks)
+    numbered = frame.with_columns(pl.col(LINE) + breaks.cum_sum() - breaks)
+    # The filter has every column parsed. In one that is not, an unclosed quote swallows rows.
+    return numbered.filter(pl.col(LINE) >= first_line)
 
 
 def _all_blank(surplus: pl.Series) -> pl.Series:
