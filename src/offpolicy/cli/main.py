@@ -7,8 +7,11 @@ from typing import Any
 import click
 
 from offpolicy import __version__
+from offpolicy.cli.collect import collect
+from offpolicy.cli.control import control
 from offpolicy.cli.demo import demo
 from offpolicy.cli.evaluate import compare, evaluate
+from offpolicy.cli.improve import improve
 from offpolicy.cli.ppo import ppo
 from offpolicy.cli.values import values
 from offpolicy.support.errors import InputError, MissingExtraError, printable
@@ -52,7 +55,7 @@ def _discard_output() -> None:
 
 @click.group(
     cls=_Commands,
-    commands=[demo, evaluate, compare, values, ppo],
+    commands=[demo, evaluate, compare, values, improve, collect, control, ppo],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__)

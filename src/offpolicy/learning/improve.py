@@ -1,11 +1,34 @@
 """A better policy from a log alone: learned on some episodes, and tested on the rest."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from numbers import Real
+from typing import Any, Unpack
 
+import numpy as np
 import polars as pl
 
+from offpolicy.engines.opening import open_parts
+from offpolicy.engines.parts import InMemory
+from offpolicy.estimators.verdict import Doubt, verdict_of
+from offpolicy.evaluation.api import evaluate
 from offpolicy.evaluation.display import Reportable
+from offpolicy.evaluation.question import Question
 from offpolicy.evaluation.results import Evaluation
+from offpolicy.evaluation.running import _record
+from offpolicy.kernels.codes import hashed_groups
+from offpolicy.learning.baseline import Baseline
+from offpolicy.learning.soft_step import ENOUGH_ROWS, soft_step
+from offpolicy.log.layout import Layout, Reading, ReadOptions
+from offpolicy.log.log import Log
+from offpolicy.log.naming import label_columns
+from offpolicy.policies.forms import columns_wanted
+from offpolicy.policies.table import PolicyTable
+from offpolicy.support.arrays import Flags
+from offpolicy.support.errors import InputError
+
+# The split hashes the ids that resampling and cross-fitting hash too, so it needs another seed.
+_SPLIT_SEED, _SPLIT_GROUPS = 1 << 40, 1 << 20
 
 
 @dataclass(frozen=True, repr=False)
@@ -27,3 +50,112 @@ class Improvement(Reportable):
     def policy(self) -> pl.DataFrame | None:
         """The candidate if it is recommended, else None."""
         return self.candidate if self.recommended else None
+
+
+def improve(
+    log: object,
+    gamma: float = 1.0,
+    *,
+    behavior: Any = None,
+    held_out: float = 0.5,
+    level: float = 0.95,
+    seed: int = 0,
+    return_range: Sequence[float] | None = None,
+    **reading: Unpack[Reading],
+) -> Improvement:
+    """Look for a policy that the log shows to be better than the one that wrote it.
+
+    The candidate moves softly from the behavior policy toward better actions, and not at all where
+    the data are thin. It is recommended only if its lift's interval on held-out episodes is above
+    0. That is one test: trying seeds until it passes voids it.
+
+    Args:
+        log, gamma, behavior, level, return_range: As for `evaluate`, as are the reading options.
+        held_out: The share of episodes, or of clusters where there are any, kept for the test.
+        seed: For the split and the intervals.
+    """
+    question = Question.checked(gamma, level=level, seed=seed, return_range=return_range)
+    if not isinstance(held_out, Real) or not 0 < float(held_out) < 1:
+        raise InputError(f"held_out is {held_out!r}; a share lies strictly between 0 and 1.")
+    options = ReadOptions(**reading, wanted=columns_wanted([behavior]))
+    with open_parts(log, options, needs_whole="improve") as parts:
+        assert isinstance(parts, InMemory)
+        whole = parts.log
+    _check_discrete_actions(whole)
+
+    learns = _split(whole, held_out, seed)
+    learning, testing = (whole.take(np.flatnonzero(side)) for side in (learns, ~learns))
+    baseline = Baseline.of(whole, behavior, learns)
+    candidate = soft_step(learning, baseline, question, testing.episodes)
+    asked: dict[str, Any] = {"gamma": gamma, "level": level, "return_range": return_range}
+    test = _qualified(evaluate(testing, candidate, baseline.behavior, seed=seed, **asked), baseline)
+    test = replace(test, run={**_record(parts, behavior, question, options), "held_out": held_out})
+
+    moved = ~np.isclose(candidate.prob, baseline.table.prob, rtol=1e-9, atol=0)
+    changed = len(np.unique(candidate.state[moved]))
+    recommended, statement = _judged(test, changed)
+    states = len(np.unique(candidate.state))
+    frame = _as_frame(candidate, whole.layout)
+    return Improvement(recommended, statement, test, learning.episodes, states, changed, frame)
+
+
+def _check_discrete_actions(log: Log) -> None:
+    if log.layout.density or not log.has("action"):
+        advice = "Name it with --column action=NAME. For continuous actions, use `offpolicy ppo`."
+        raise log.layout.missing("column of discrete actions to choose among", advice)
+
+
+def _split(log: Log, held_out: float, seed: int) -> Flags:
+    """Which episodes to learn on. It depends on their ids, and not on the order of rows."""
+    units = log.rows.numbers(log.starts[:-1]) if log.units is None else log.units
+    group = hashed_groups(units, seed + _SPLIT_SEED, _SPLIT_GROUPS)
+    counted = group if log.sample_weights is None else group[log.sample_weights > 0]
+    if not len(counted) or counted.min() == counted.max():
+        raise InputError(
+            f"{log.layout.name} needs at least two {'clusters' if log.clustered else 'episodes'} "
+            "with weight: some to learn on, and others to test on."
+        )
+    # However few there are, each side gets one.
+    return np.asarray(group >= np.clip(held_out * _SPLIT_GROUPS, counted.min() + 1, counted.max()))
+
+
+def _qualified(test: Evaluation, baseline: Baseline) -> Evaluation:
+    """With what the evaluation could not know of how its behavior policy came about."""
+    own = [Doubt(test.verdict == "unreliable", reason) for reason in test.reasons]
+    verdict, reasons = verdict_of([*own, *baseline.doubts])
+    return replace(test, verdict=verdict, reasons=reasons, notes=[*test.notes, *baseline.notes])
+
+
+def _judged(test: Evaluation, changed_states: int) -> tuple[bool, str]:
+    """Whether to recommend the candidate, and the sentence that says so."""
+    none = "No better policy was found"
+    if not changed_states:
+        return False, (
+            f"{none}: among actions taken at least {ENOUGH_ROWS} times in a state, the learning "
+            "episodes show no differences beyond noise. Log more episodes, or use coarser states."
+        )
+    if test.lift.value is None or test.verdict == "unreliable":
+        return False, f"{none}: the held-out episodes cannot judge the candidate reliably."
+    low, high = test.lift.interval
+    lift = (
+        f"on {test.episodes:,} held-out episodes its lift is {test.lift.value:+.3g} "
+        f"({100 * test.level:g}% interval {low:+.3g} to {high:+.3g})"
+    )
+    if low > 0:
+        return True, f"The new policy is recommended: {lift}."
+    advice = " More episodes may settle it." * (high > 0)
+    return False, f"{none}. A candidate was tested, but {lift}, which is not above 0.{advice}"
+
+
+def _as_frame(table: PolicyTable, layout: Layout) -> pl.DataFrame:
+    """state, action, prob; then the parts of a state or action that the log has in columns."""
+    frame = table.to_polars()
+    labels = [role for role in ("state", "action") if role in frame.columns]
+    parts = [
+        part
+        for role in labels
+        if role in layout.named and len(layout.roles[role]) > 1
+        for part in label_columns(role, frame[role], layout)
+        if part.name not in frame.columns
+    ]
+    return frame.with_columns(parts).sort(*(part.name for part in parts), *labels)

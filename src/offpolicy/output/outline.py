@@ -5,12 +5,16 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from offpolicy.estimators.diagnostics import Diagnostics
 from offpolicy.evaluation.results import Comparison, Evaluation
+from offpolicy.learning.control import Control
+from offpolicy.learning.improve import Improvement
 from offpolicy.output.words import number, shown, span
 
 _MOST_PAIRS = 15
+_CURVE_ROWS = 10
 
 
 @dataclass(frozen=True)
@@ -32,11 +36,15 @@ Item = Grid | Line
 
 
 def outline(result: Any) -> list[list[Item]]:
-    """Sections of a result. A result of a higher layer brings its own."""
+    """Sections of a result."""
     if isinstance(result, Evaluation):
         sections = _evaluation(result)
     elif isinstance(result, Comparison):
         sections = _comparison(result)
+    elif isinstance(result, Improvement):
+        sections = _improvement(result)
+    elif isinstance(result, Control):
+        sections = _control(result)
     else:
         sections = _expectation(result)
     return [section for section in sections if section]
@@ -64,14 +72,18 @@ def _size(result: Evaluation) -> str:
     return f"{result.episodes:,} episodes, {result.steps:,} steps, gamma {result.gamma:g}."
 
 
-def _evaluation(result: Evaluation) -> Iterator[list[Item]]:
+def _headline(result: Evaluation, subject: str) -> list[Item]:
     title = _interval_title(result.level, result.guaranteed)
     rows = [
-        ("Target policy", number(result.value, result.interval), span(result.interval)),
+        (subject, number(result.value, result.interval), span(result.interval)),
         ("Logged policy", *shown(result.logged)),
         ("Lift", *shown(result.lift, "+")),
     ]
-    yield [Grid(("", "value", title), rows, leads=True)]
+    return [Grid(("", "value", title), rows, leads=True)]
+
+
+def _evaluation(result: Evaluation) -> Iterator[list[Item]]:
+    yield _headline(result, "Target policy")
     yield _verdict(result)
     if result.verdict != "reliable" and result.influential:
         heavy = [
@@ -123,6 +135,41 @@ def _comparison(result: Comparison) -> Iterator[list[Item]]:
     logged = "The logged policy earned {} ({}).".format(*shown(best.logged))
     notes = dict.fromkeys(note for each in ranked.values() for note in each.notes)
     yield [Line(text, "aside") for text in (logged, _size(best), *notes)]
+
+
+def _improvement(result: Improvement) -> Iterator[list[Item]]:
+    test = result.evaluation
+    yield [Line(result.statement, "reliable" if result.recommended else "plain")]
+    if result.changed_states:
+        yield _headline(test, "New policy" if result.recommended else "Candidate")
+        yield _each("Metric", test.metrics)
+        yield _verdict(test)
+    asides = [
+        f"Learned on {result.learning_episodes:,} episodes; it differs from the behavior policy in "
+        f"{result.changed_states:,} of {result.states:,} states.",
+        f"Held out: {_size(test)}",
+        *[_signs(test.diagnostics)] * bool(result.changed_states),
+    ]
+    yield [Line(text, "aside") for text in (*asides, *test.notes)]
+
+
+def _control(result: Control) -> Iterator[list[Item]]:
+    curve = result.curve.with_columns(count=pl.col("episodes").diff().fill_null(pl.col("episodes")))
+    part = pl.int_range(pl.len()) * _CURVE_ROWS // pl.len()
+    means = (pl.col("mean_return", "greedy_value") * pl.col("count")).sum() / pl.sum("count")
+    coarse = curve.group_by(part=part, maintain_order=True).agg(pl.last("episodes"), means)
+    rows = [(f"{count:,}", *map(number, values)) for _, count, *values in coarse.iter_rows()]
+    yield [Grid(("Episodes", "behavior's mean return", "greedy value by Q"), rows)]
+    visited = result.q.drop_nulls("value")["state"].n_unique()
+    asides = [
+        f"{result.env}, method {result.method}, epsilon {result.epsilon:g}, gamma "
+        f"{result.gamma:g}: {result.episodes:,} episodes, {result.steps:,} steps.",
+        f"{visited:,} of {result.q['state'].n_unique():,} states have an estimate; in any others "
+        "the policy is uniform.",
+    ]
+    if result.truncated:
+        asides.append(f"{result.truncated:,} episodes were cut off, and completed from Q.")
+    yield [Line(text, "aside") for text in asides]
 
 
 def _expectation(result: Any) -> Iterator[list[Item]]:

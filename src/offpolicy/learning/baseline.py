@@ -1,0 +1,126 @@
+"""The behavior policy as a table: the point from which `improve` moves."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from offpolicy.engines.parts import InMemory
+from offpolicy.estimators.verdict import Doubt
+from offpolicy.evaluation.fitting import counted_behavior
+from offpolicy.log.labels import Labels, Pairs, match
+from offpolicy.log.log import Log
+from offpolicy.policies.forms import is_estimate, parse
+from offpolicy.policies.table import PolicyTable
+from offpolicy.support.arrays import Flags, Floats, Ints, Lookup, divide
+
+_ESTIMATED = Doubt(
+    False,
+    "The behavior policy is estimated by counting, so this rests on the state holding everything "
+    "that drove the decisions. Ask those who decided what else they saw, or log probabilities.",
+)
+_VARIES = (
+    "The logged probabilities depend on more than the state, so the candidate starts from how "
+    "often each action was taken in each state."
+)
+
+
+@dataclass(frozen=True)
+class Baseline:
+    table: PolicyTable
+    """It has every state of the log, and each state's probabilities sum to 1."""
+    behavior: Any
+    """The `behavior=` that policies near the table are weighed against."""
+    doubts: tuple[Doubt, ...] = ()
+    notes: tuple[str, ...] = ()
+
+    @staticmethod
+    def of(log: Log, behavior: Any, learns: Flags) -> "Baseline":
+        """`learns` marks the episodes that are not held out."""
+        if is_estimate(behavior):
+            table = counted_behavior(InMemory(log))
+            return Baseline(table, table, (_ESTIMATED,))
+        policy, notes = parse(behavior, "behavior", InMemory(log))
+        logged = policy.score(log, behavior=True).probabilities(slice(None))
+        if not isinstance(policy, PolicyTable):
+            return _from_rows(log, behavior, logged, learns)
+        table = _by_state(policy, log)
+        return Baseline(table, table, notes=notes)
+
+    def entries(self, log: Log) -> Ints:
+        """Each row's entry in the table, or -1."""
+        table, pairs, width = self.table, _pairs(log), len(self.table.actions)
+        state = np.maximum(table.locate_states(log), 0)[pairs.state]
+        action = match(log.actions.keys, table.actions, table.name)[pairs.action]
+        find = Lookup(table.state * width + table.action, len(table.totals) * width)
+        entry = np.where(action < 0, -1, find(state * width + np.maximum(action, 0)))
+        return entry[pairs.codes(slice(None))]
+
+
+def row_weights(log: Log) -> Floats:
+    """Each row's sample weight."""
+    if log.sample_weights is None:
+        return np.ones(log.steps)
+    return np.repeat(log.sample_weights, np.diff(log.starts))
+
+
+def _pairs(log: Log) -> Pairs:
+    if log.has("state"):
+        return log.pairs
+    return Pairs(Labels(np.zeros(log.steps, np.int64), pl.Series([0])), log.actions)
+
+
+def _by_state(table: PolicyTable, log: Log) -> PolicyTable:
+    """With a row for each state, and only the actions that the policy takes."""
+    kept = table.prob > 0
+    table = _rescaled(
+        replace(table, state=table.state[kept], action=table.action[kept], prob=table.prob[kept])
+    )
+    if table.states is not None or not log.has("state"):
+        return table
+    states = log.states.seen
+    state, entry = np.indices((len(states), len(table.prob))).reshape(2, -1)
+    spread = state, table.action[entry], table.prob[entry]
+    return PolicyTable(table.name, states, table.actions, *spread)
+
+
+def _rescaled(table: PolicyTable) -> PolicyTable:
+    return replace(table, prob=divide(table.prob, table.totals[table.state]))
+
+
+def _from_rows(log: Log, behavior: Any, logged: Floats, learns: Flags) -> Baseline:
+    """From the probabilities of the logged actions alone."""
+    pairs = _pairs(log)
+    codes, size = pairs.codes(slice(None)), len(pairs.cells)
+    rows = np.bincount(codes, minlength=size)
+
+    def table_of(prob: Floats) -> PolicyTable:
+        kept = np.flatnonzero(prob)
+        states = Labels(pairs.state[kept], pairs.states.keys) if log.has("state") else None
+        actions = Labels(pairs.action[kept], pairs.actions.keys)
+        table = PolicyTable.from_entries("The behavior policy", states, actions, prob[kept])
+        return _rescaled(table)
+
+    typical = divide(np.bincount(codes, logged, size), rows)
+    shown = np.bincount(pairs.state, typical)
+    if shown.max() < 1.02 and np.allclose(logged, typical[codes], rtol=1e-3, atol=0):
+        # A table can hold only the actions that the log shows. Weighed against itself, it gives a
+        # ratio of exactly 1 wherever the candidate does not move.
+        table = table_of(typical)
+        unshown = rows @ np.maximum(1 - shown, 0)[pairs.state] / log.episodes
+        return Baseline(table, table, _unshown_doubts(float(unshown)))
+
+    # Held-out actions are counted only in states that have no others.
+    learning = np.bincount(codes, row_weights(log) * np.repeat(learns, np.diff(log.starts)), size)
+    counts = np.where(np.bincount(pairs.state, learning)[pairs.state] > 0, learning, rows)
+    return Baseline(table_of(counts), behavior, notes=(_VARIES,))
+
+
+def _unshown_doubts(times: float) -> tuple[Doubt, ...]:
+    reason = (
+        f"About {times:.2g} times in an episode, the behavior policy takes an action that the log "
+        "never shows in that state. The candidate leaves those out, and the test cannot tell what "
+        "that does. Give the behavior policy as a table with --behavior, or log more episodes."
+    )
+    return (Doubt(times > 0.25, reason),) * (times > 0.05)

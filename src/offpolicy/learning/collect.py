@@ -1,0 +1,85 @@
+"""A log from a policy that acts in a Gymnasium environment."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import polars as pl
+
+from offpolicy.evaluation.question import checked_seed
+from offpolicy.learning.ppo.settings import whole_number
+from offpolicy.log.log import Log
+from offpolicy.log.reading import read_log
+from offpolicy.support.errors import needs_extra
+from offpolicy.support.progress import progress
+
+if TYPE_CHECKING:
+    from offpolicy.learning.playing.player import Played
+    from offpolicy.learning.ppo.environments import EnvSource
+
+# Steps are packed into columns this often: as Python objects they take many times the memory.
+_STEPS_AT_ONCE = 8192
+
+
+def collect(
+    env: "EnvSource",
+    policy: Any,
+    episodes: int = 1000,
+    seed: int = 0,
+    *,
+    max_steps: int | None = None,
+    state_columns: str | Sequence[str] = (),
+) -> Log:
+    """Run a policy, and log its decisions in the form that `evaluate` reads.
+
+    Args:
+        env: A Gymnasium id, an environment, or a function that makes one.
+        policy: A table, array or dict; "uniform" or "always:ACTION"; a PPO policy or its folder;
+            or a function from a frame (`step`, and `state` or `obs_0`, ...) to [rows, actions].
+        episodes: How many to play.
+        seed: For the environment and the policy. The same seed gives the same log.
+        max_steps: Episodes are cut off here, and marked truncated. By default it is the
+            environment's own time limit, or 10,000 where it has none.
+        state_columns: Names for the parts of a tuple state, as in "sum,dealer,ace". The log
+            gets these columns too, and a policy table may have them in place of `state`.
+
+    Returns:
+        A log with episode, step, state and/or obs_0, ..., action and behavior_prob (if continuous,
+        action_0, ... and behavior_logp), reward, terminated and truncated.
+    """
+    episodes, seed = whole_number("episodes", episodes, 1), checked_seed(seed)
+    max_steps = None if max_steps is None else whole_number("max_steps", max_steps, 1)
+    if isinstance(state_columns, str):
+        state_columns = [name.strip() for name in state_columns.split(",") if name]
+    with needs_extra("gym", "Collecting a log"):
+        from offpolicy.learning.playing.player import playing
+        from offpolicy.learning.playing.policies import actor_for
+
+    frames, done = [], 0
+    with (
+        playing(env, seed, max_steps, state_columns) as player,
+        progress("Collecting", episodes) as advance,
+    ):
+        actor = actor_for(policy, player)
+        while done < episodes:
+            played = player.play(actor.act, episodes - done, _STEPS_AT_ONCE)
+            observed = player.observations.columns(played.seen)
+            frames.append(_rows(played, done, observed | actor.drain(observed)))
+            done += played.episodes
+            advance(played.episodes)
+    return read_log(pl.concat(frames, rechunk=True))
+
+
+def _rows(played: "Played", first_episode: int, decisions: dict[str, Any]) -> pl.DataFrame:
+    episode = np.repeat(np.arange(played.episodes), np.diff(played.starts))
+    row = np.arange(len(episode))
+    is_last = row + 1 == played.starts[episode + 1]
+    columns = {
+        "episode": first_episode + episode,
+        "step": row - played.starts[episode],
+        **decisions,
+        "reward": played.rewards,
+        "terminated": is_last & played.terminated[episode],
+        "truncated": is_last & ~played.terminated[episode],
+    }
+    return pl.DataFrame(columns)

@@ -1,0 +1,1 @@
+"""Playing whole episodes in a Gymnasium environment, for `collect` and `control`."""

@@ -1,0 +1,123 @@
+"""Actors: they choose actions, and remember each with its probability."""
+
+from bisect import bisect
+from collections.abc import Callable, Iterator, Sequence
+from itertools import accumulate, chain, count
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+import polars as pl
+from gymnasium import spaces
+
+from offpolicy.learning.playing.observations import Seen
+from offpolicy.policies.network import NetworkPolicy, forward
+from offpolicy.support.arrays import Array
+
+_DRAWS_AT_ONCE = 1024
+
+
+class Actor(Protocol):
+    def act(self, seen: Seen, step: int) -> Any: ...
+
+    def drain(self, observed: dict[str, Any]) -> dict[str, Array]:
+        """A log's columns of actions and probabilities, for the steps since the last call."""
+        ...
+
+
+class Distribution(NamedTuple):
+    actions: Sequence[int]
+    probs: Sequence[float]
+    bounds: Sequence[float]
+    """Between neighbors: a uniform draw falls into one action's share."""
+
+    @staticmethod
+    def of(actions: Sequence[int], probs: Sequence[float]) -> "Distribution":
+        """From positive probabilities that sum to 1."""
+        return Distribution(actions, probs, list(accumulate(probs[:-1])))
+
+
+Distributions = Callable[[Seen, int], Distribution]
+
+
+class Drawing:
+    """Draws discrete actions from given distributions."""
+
+    def __init__(self, distribution: Distributions, rng: np.random.Generator) -> None:
+        self._distribution = distribution
+        self._draws = _endless(lambda size: rng.random(size).tolist())
+        self._actions, self._probs = list[int](), list[float]()
+
+    def act(self, seen: Seen, step: int) -> int:
+        actions, probs, bounds = self._distribution(seen, step)
+        chosen = bisect(bounds, next(self._draws))
+        self._actions.append(actions[chosen])
+        self._probs.append(probs[chosen])
+        return actions[chosen]
+
+    def drain(self, observed: dict[str, Any]) -> dict[str, Array]:
+        return {"action": _emptied(self._actions), "behavior_prob": _emptied(self._probs)}
+
+
+class UniformInBox:
+    """Draws continuous actions evenly between their bounds."""
+
+    def __init__(self, space: spaces.Box, rng: np.random.Generator) -> None:
+        low, high = (end.astype(np.float64) for end in (space.low, space.high))
+        self._draws = _endless(
+            lambda size: rng.uniform(low, high, (size, *space.shape)).astype(space.dtype)
+        )
+        self._log_density = -np.log(high - low).sum()
+        self._actions: list[Array] = []
+
+    def act(self, seen: Seen, step: int) -> Array:
+        self._actions.append(action := next(self._draws))
+        return np.array(action)
+
+    def drain(self, observed: dict[str, Any]) -> dict[str, Array]:
+        actions = _emptied(self._actions).astype(np.float64)
+        return {**_numbered(actions), "behavior_logp": np.full(len(actions), self._log_density)}
+
+
+class Trained:
+    """Samples from a network. Probabilities wait for `drain`, which finds them all at once."""
+
+    def __init__(self, network: NetworkPolicy, space: Any, rng: np.random.Generator) -> None:
+        self._network, self._space = network, space
+        # Converted once, where each product would do it again.
+        self._layers = [(w.astype(np.float64), b.astype(np.float64)) for w, b in network.layers]
+        self._noise = _endless(lambda size: network.noise(rng, size, 1))
+        self._choices: list[Array] = []
+
+    def act(self, seen: Seen, step: int) -> Any:
+        network, space = self._network, self._space
+        outputs = forward(self._layers, network.features(np.array([seen])))
+        # The log keeps the action as sampled: the density is not that of the clipped one.
+        self._choices.append(choice := network.choose(outputs, next(self._noise)))
+        (action,) = network.as_actions(choice)
+        if network.discrete:
+            return action
+        return np.minimum(np.maximum(action, space.low), space.high).astype(space.dtype)
+
+    def drain(self, observed: dict[str, Any]) -> dict[str, Array]:
+        network, choices = self._network, _emptied(self._choices)[:, 0]
+        if not network.discrete:
+            actions = _numbered(choices)
+            logp = network.log_probabilities(pl.DataFrame(observed | actions))
+            return {**actions, "behavior_logp": logp}
+        logp = network.log_probabilities(pl.DataFrame(observed))[np.arange(len(choices)), choices]
+        return {"action": network.actions[choices], "behavior_prob": np.exp(logp)}
+
+
+def _endless(draw: Callable[[int], Any]) -> Iterator[Any]:
+    """Random values one by one, drawn in blocks: a call to NumPy costs as much as a step."""
+    return chain.from_iterable(draw(_DRAWS_AT_ONCE) for _ in count())
+
+
+def _emptied(values: list[Any]) -> Array:
+    array = np.array(values)
+    values.clear()
+    return array
+
+
+def _numbered(actions: Array) -> dict[str, Array]:
+    return {f"action_{i}": part for i, part in enumerate(actions.reshape(len(actions), -1).T)}

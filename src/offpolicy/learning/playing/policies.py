@@ -1,0 +1,183 @@
+"""From a policy in any of its forms to an actor in one environment."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from typing import Any
+
+import numpy as np
+import polars as pl
+from gymnasium import spaces
+
+from offpolicy.formats import open_tables
+from offpolicy.learning.playing.actors import (
+    Actor,
+    Distribution,
+    Distributions,
+    Drawing,
+    Trained,
+    UniformInBox,
+)
+from offpolicy.learning.playing.observations import Seen, label
+from offpolicy.learning.playing.player import Player
+from offpolicy.learning.ppo.environments import spaces_of
+from offpolicy.log.labels import as_text, keys_of, match
+from offpolicy.log.layout import Layout, ReadOptions, lay_out
+from offpolicy.policies import rowwise
+from offpolicy.policies.forms import parse
+from offpolicy.policies.network import NetworkPolicy
+from offpolicy.policies.table import PolicyTable, within_rounding
+from offpolicy.policies.tabulate import as_array
+from offpolicy.support.errors import InputError, listing
+
+_REMEMBERED_ANSWERS = 1 << 16
+
+
+def actor_for(form: Any, player: Player) -> Actor:
+    space = player.env.action_space
+    is_real = isinstance(space, spaces.Box) and np.issubdtype(space.dtype, np.floating)
+    if not (player.actions or is_real):
+        raise InputError(
+            f"A log holds Discrete actions or a Box of floats, and {player.name} has "
+            f"{space!s:.200}. Wrap it in gymnasium.wrappers.TransformAction."
+        )
+    if form is None:
+        raise InputError("The policy is None. Give one that can act, such as 'uniform'.")
+    if isinstance(space, spaces.Box) and isinstance(form, str) and form.lower() == "uniform":
+        if not (space.is_bounded() and (space.low < space.high).all()):
+            raise InputError(f"{player.name} has {space!s:.200}, with no uniform distribution.")
+        return UniformInBox(space, player.rng)
+    policy = parse(form, "behavior", _FutureLog(player))[0]
+    if isinstance(policy, rowwise.Network):
+        return Trained(_fitting(policy.network, player), space, player.rng)
+    if is_real:
+        raise InputError(f"{player.name} has continuous actions: give 'uniform' or a PPO policy.")
+    if isinstance(policy, rowwise.UniformOver) and policy.count == len(player.actions):
+        return actor_for("uniform", player)
+    if isinstance(policy, PolicyTable):
+        return Drawing(_from_table(policy, player), player.rng)
+    if isinstance(policy, rowwise.Function):
+        return Drawing(_from_function(policy.function, player), player.rng)
+    raise InputError(
+        f"This policy cannot choose among the {len(player.actions):,} actions of {player.name}. "
+        "Give a function, a PPO policy, uniform, always:ACTION"
+        + (", or a table of states." if player.observations.are_states else ", or action,prob.")
+    )
+
+
+@dataclass(frozen=True)
+class _FutureLog:
+    """What `parse` asks of a log, for one that is yet to be played."""
+
+    player: Player
+
+    @property
+    def layout(self) -> Layout:
+        seen = self.player.observations
+        parts = seen.aliases or seen.names * seen.are_states
+        header = pl.DataFrame(schema=[*(parts or ["state"] * seen.are_states), "reward"])
+        options = ReadOptions(columns={"state": parts} if parts else None)
+        return lay_out(open_tables(header), options)[0]
+
+    def actions(self) -> pl.Series:
+        return pl.Series(self.player.actions, dtype=pl.Int64)
+
+
+def _fitting(network: NetworkPolicy, player: Player) -> NetworkPolicy:
+    observed, played = spaces_of(player.env)
+    if (network.observation_space, network.action_space) != (observed, played):
+        raise InputError(
+            f"{network} does not fit {player.name}, which has {observed} -> {played}. "
+            "Use it in the environment it was trained in."
+        )
+    if not (player.observations.names or player.observations.are_states):
+        raise InputError(f"{player.name} shows more numbers than a log has columns for.")
+    return network
+
+
+def _from_table(table: PolicyTable, player: Player) -> Distributions:
+    offered = player.actions
+    if table.positional and len(table.actions) != len(offered):
+        raise InputError(
+            f"{table.name} has {len(table.actions):,} columns for the {len(offered):,} actions of "
+            f"{player.name}. It must be indexed [state, action], not transposed."
+        )
+    used = np.flatnonzero(table.prob > 0)
+    used = used[np.argsort(table.state[used], kind="stable")]
+    actions = _as_offered(table.actions.gather(table.action[used]), player, table.name)
+    firsts = np.searchsorted(table.state[used], np.arange(len(table.totals) + 1))
+
+    def of_row(row: int, where: str) -> Distribution:
+        if not table.sums_to_one[row]:
+            raise table.bad_sum(row, where)
+        own = slice(firsts[row], firsts[row + 1])
+        return Distribution.of(actions[own], (table.prob[used[own]] / table.totals[row]).tolist())
+
+    if (states := table.states) is None:
+        everywhere = of_row(0, "")
+        return lambda _, __: everywhere
+    if not player.observations.are_states:
+        raise InputError(
+            f"{table.name} is a table of states, but {player.name} shows "
+            f"{player.env.observation_space!s:.200}. Give a function or a PPO policy."
+        )
+    row_of = {state: row for row, state in enumerate(as_text(states))}
+
+    @cache
+    def of_state(seen: Seen) -> Distribution:
+        if (state := label(seen)) not in row_of:
+            raise InputError(
+                f"{table.name} lacks state {state!r}, which {player.name} has reached. "
+                f"It has: {listing(states, 10)}."
+            )
+        return of_row(row_of[state], f" in state {state!r}")
+
+    return lambda seen, _: of_state(seen)
+
+
+def _from_function(function: Callable[[pl.DataFrame], Any], player: Player) -> Distributions:
+    """The function is shown one row at a time: `step`, and what the environment shows."""
+    name, count = "the policy function", len(player.actions)
+    named = cache(lambda header: _as_offered(keys_of(header), player, f"The answer of {name}"))
+
+    def ask(seen: Seen, step: int) -> Distribution:
+        row = pl.DataFrame({"step": [step], **player.observations.columns([seen])})
+        try:
+            answer = function(row)
+        except pl.exceptions.ColumnNotFoundError as error:
+            raise InputError(
+                f"To act, {name} can read only the columns {listing(row.columns)}: {error}"
+            ) from error
+        actions = named(tuple(answer.columns)) if hasattr(answer, "columns") else player.actions
+        values = as_array(answer, f"The answer of {name}")
+        if values.shape != (1, len(actions)):
+            raise InputError(
+                f"For one row, {name} gave shape {values.shape}. To act, it must give "
+                f"[rows, actions], with the probability of each of the {count:,} actions."
+            )
+        probs = values[0].tolist()
+        total = sum(probs)
+        sums_to_one = abs(total - 1) < 1e-6 or within_rounding(
+            np.array([total]), np.zeros(len(probs), np.int64), values[0]
+        )
+        if min(probs) < 0 or not sums_to_one:
+            raise InputError(
+                f"The probabilities from {name} sum to {total:.6g}, and the least is "
+                f"{min(probs):.6g}. They must lie in [0, 1] and sum to 1."
+            )
+        possible = [i for i, prob in enumerate(probs) if prob > 0]
+        return Distribution.of([actions[i] for i in possible], [probs[i] / total for i in possible])
+
+    return lru_cache(_REMEMBERED_ANSWERS)(ask) if player.observations.are_states else ask
+
+
+def _as_offered(labels: pl.Series, player: Player, name: str) -> list[int]:
+    """The environment's actions that these labels mean."""
+    offered = player.actions
+    places = match(labels, _FutureLog(player).actions(), name) if len(labels) else np.empty(0, int)
+    if (places < 0).any():
+        raise InputError(
+            f"{name} takes action {labels[int(places.argmin())]!r}, but the actions of "
+            f"{player.name} are {offered[0]} to {offered[-1]}."
+        )
+    return [offered[place] for place in places.tolist()]

@@ -1,0 +1,159 @@
+"""One soft step of policy improvement: π ∝ b · exp(η A), with A shrunk toward 0."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from offpolicy.engines.parts import InMemory
+from offpolicy.estimators.case import Case
+from offpolicy.estimators.extent import Endings
+from offpolicy.evaluation.passes import Job, fit_models
+from offpolicy.evaluation.question import Question
+from offpolicy.learning.returns import returns_from_here
+from offpolicy.learning.baseline import Baseline, row_weights
+from offpolicy.log.log import Log
+from offpolicy.policies.forms import parse
+from offpolicy.policies.table import PolicyTable
+from offpolicy.support.arrays import Flags, Floats, Ints, divide
+
+# An action with fewer effective rows than this in a state keeps its probability there.
+ENOUGH_ROWS = 10
+# The values of η that are tried, times the typical size of an advantage.
+_STRIDES = np.geomspace(0.05, 100, 34)
+# No action loses more than this against the best: the next log can still tell how it does.
+_LEAST_ODDS = 0.01
+# A step must keep this share of the effective sample size.
+_LEAST_ESS_SHARE = 0.1
+
+
+@dataclass(frozen=True)
+class Advantages:
+    """By entry of the baseline table."""
+
+    table: PolicyTable
+    value: Floats
+    """Shrunk toward 0 by as much as noise could explain."""
+    trusted: Flags
+
+    @staticmethod
+    def of(table: PolicyTable, entry: Ints, gain: Floats, weight: Floats) -> "Advantages":
+        """From each row's weighted sample of Q, give or take a constant for its state."""
+        size, state = len(table.prob), table.state
+
+        def by_state(values: Floats) -> Floats:
+            return np.bincount(state, values)[state]
+
+        total = np.bincount(entry, weight, size)
+        rows = divide(total**2, np.bincount(entry, weight**2, size))
+        trusted = rows > ENOUGH_ROWS - 1e-6
+        trusted &= by_state(trusted * 1.0) > 1
+        rows *= trusted
+        mean = divide(np.bincount(entry, weight * gain, size), total)
+        scatter = divide(np.bincount(entry, weight * (gain - mean[entry]) ** 2, size), total)
+        share = divide(rows, by_state(rows))
+        raw = (mean - by_state(share * mean)) * trusted
+
+        # Empirical Bayes: what the raw advantages vary by beyond their noise is taken as real.
+        # One row of the whole log's scatter keeps a state with a few like rewards from looking sure.
+        overall = divide(rows @ scatter, rows.sum())
+        noise = divide(by_state(rows * scatter) + overall, by_state(rows - trusted) + 1)
+        free = trusted * (1 - share)
+        real = max(float(divide(rows @ raw**2 - free @ noise, free @ rows)), 0.0)
+        return Advantages(table, raw * divide(real * rows, real * rows + noise), trusted)
+
+    def tilted(self, eta: float) -> Floats:
+        """Probability moves among each state's trusted actions only."""
+        state, own = self.table.state, self.table.prob * self.trusted
+        top = np.zeros(len(self.table.totals))
+        np.maximum.at(top, state, self.value)
+        raised = own * np.maximum(np.exp(eta * (self.value - top[state])), _LEAST_ODDS)
+        kept = divide(np.bincount(state, own), np.bincount(state, raised))
+        return np.where(self.trusted, raised * kept[state], self.table.prob)
+
+
+def soft_step(log: Log, baseline: Baseline, question: Question, held_out: int) -> PolicyTable:
+    """The step from which most lift is expected, counting only what `held_out` episodes can show."""
+    table, gamma = baseline.table, question.gamma
+    behavior = parse(baseline.behavior, "behavior", InMemory(log))[0]
+    case = Case.of(log, table, behavior, gamma, question.seed)
+    returns = returns_from_here(log.starts, log.reward, gamma)
+    gain = _gains(case, Job(question, {"": table}, behavior), returns)
+
+    # Where the behavior sees more than the state, this ratio takes its choosiness out of the means.
+    ratio = case.target.probabilities(slice(None)) / case.behavior.probabilities(slice(None))
+    counts, entry = row_weights(log), np.maximum(baseline.entries(log), 0)
+    advantages = Advantages.of(table, entry, gain, counts * ratio * ~_open_ended(log))
+
+    firsts = log.starts[:-1]
+    discount = gamma ** (np.arange(log.steps) - np.repeat(firsts, np.diff(log.starts)))
+    visits = np.bincount(table.state[entry], counts * discount, len(table.totals))[table.state]
+    visits = divide(visits, counts[firsts].sum())
+    usual = visits * table.prob * advantages.trusted
+    if not (typical := np.sqrt(divide(usual @ advantages.value**2, usual.sum()))):
+        return table
+
+    forecast = _Forecast(log.starts, counts[firsts], returns[firsts], held_out, question.level)
+    least_ess = _LEAST_ESS_SHARE * forecast.ess(forecast.weights(ratio))
+    best, most = advantages.tilted(_STRIDES[0] / typical), 0.0
+    for stride in _STRIDES:
+        prob = advantages.tilted(stride / typical)
+        weights = forecast.weights(ratio * (prob / table.prob)[entry])
+        if forecast.ess(weights) < least_ess:
+            break
+        lift = float(visits * (prob - table.prob) @ advantages.value)
+        if (expected := lift * forecast.chance_to_show(lift, weights)) > most:
+            best, most = prob, expected
+    return replace(table, prob=best)
+
+
+@dataclass(frozen=True)
+class _Forecast:
+    """How the test will go, judged from the learning episodes."""
+
+    starts: Ints
+    counts: Floats
+    returns: Floats
+    held_out: int
+    level: float
+
+    def weights(self, ratio: Floats) -> Floats:
+        """Each episode's weight, scaled to a mean of 1."""
+        logs = np.add.reduceat(np.log(np.maximum(ratio, 1e-300)), self.starts[:-1])
+        weights = np.exp(logs - logs.max())
+        return divide(weights, np.average(weights, weights=self.counts))
+
+    def ess(self, weights: Floats) -> float:
+        return float(divide(self.counts.sum() ** 2, np.square(self.counts * weights).sum()))
+
+    def chance_to_show(self, lift: float, weights: Floats) -> float:
+        """That the interval of a true lift of this size lies above 0."""
+        centered = self.returns - np.average(self.returns, weights=self.counts)
+        terms = self.counts / self.counts.mean() * (weights - 1) * centered
+        # Intervals also allow for an unseen episode with the heaviest weight and the worst return.
+        phantom = (weights.max() - 1) * -centered.min() / self.held_out
+        error = _CAUTION[0] * terms.std() / np.sqrt(self.held_out) + _CAUTION[1] * phantom
+        return float(ndtr(divide(lift, error, np.inf) - ndtri((1 + self.level) / 2)))
+
+
+_CAUTION = 1.0, 1.0
+
+
+def _gains(case: Case, job: Job, returns: Floats) -> Floats:
+    """r + γ V(s') − V(s), with V from a tabular model. Without one, the noisier sampled return."""
+    log = case.log
+    models = fit_models(InMemory(log), job) if log.steps > log.episodes else {}
+    if (critic := next(iter(models.values()), {}).get("model")) is None:
+        return returns
+    block = log.block()
+    guesses = critic.on(case)(block, case.batch(block))
+    return guesses.residuals(log.starts, log.reward, case.gamma) + guesses.q - guesses.v
+
+
+def _open_ended(log: Log) -> Flags:
+    """The last rows of unfinished episodes: what followed them is not known."""
+    rows, lengths = np.zeros(log.steps, np.bool_), np.diff(log.starts)
+    if log.endings is not None:
+        limit = Endings.of(lengths, log.endings).time_limit
+        rows[log.starts[1:] - 1] = log.endings[0] & (lengths != (limit or 0))
+    return rows
