@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from offpolicy.formats.table import LINE, Table
+from offpolicy.support.arrays import Array
 from offpolicy.support.errors import InputError
 
 OTHER_PROBLEMS = {
@@ -15,8 +16,11 @@ OTHER_PROBLEMS = {
     "ca": "continuous-action (--cats)",
 }
 _COLUMNS = (LINE, "event", "action", "reward", "behavior_prob", "n_candidates", "sample_weight")
-_CODES = "qqqddqd"
-_ROW = struct.Struct(_CODES)  # a row takes 56 bytes, where a tuple would take five times that
+# Packed, a row takes 56 bytes; as a tuple it would take five times that.
+_ROW = struct.Struct("qqqddqd")
+_RECORD = np.dtype(
+    [(name, code.replace("q", "i8")) for name, code in zip(_COLUMNS, _ROW.format, strict=True)]
+)
 
 
 class LineError(Exception):
@@ -89,14 +93,9 @@ class Events:
     def fault(self, line: int, problem: object) -> InputError:
         return InputError(f"{self.name}, line {line}: {problem}")
 
-    @property
-    def last_had_candidates(self) -> bool:
-        last = _ROW.unpack(self._cells[-_ROW.size :]) if self._cells else None
-        return last is not None and last[_COLUMNS.index("n_candidates")] > 0
-
-    def frame(self) -> pl.DataFrame:
-        rows = np.frombuffer(self._cells, list(zip(_COLUMNS, _CODES, strict=True)))
-        return pl.DataFrame({name: rows[name].astype(rows[name].dtype.str) for name in _COLUMNS})
+    def column(self, name: str) -> Array:
+        """A view, which must be dropped before the next event is added."""
+        return np.frombuffer(self._cells, _RECORD)[name]
 
     def table(self, *, by_position: bool) -> Table:
         if self.count and not self._cells:
@@ -104,7 +103,7 @@ class Events:
                 f"None of the {self.count:,} events in {self.name} has a contextual-bandit label "
                 "(action, cost and probability). It may be test data, or another kind of problem."
             )
-        frame = self.frame()
+        frame = pl.DataFrame({name: self.column(name).copy() for name in _COLUMNS})
         if (frame["sample_weight"] == 1).all():
             frame = frame.drop("sample_weight")
         if by_position:

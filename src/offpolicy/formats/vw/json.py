@@ -109,12 +109,11 @@ def read(file: File, columns: Columns) -> Table:
 
 def _lists_candidates(events: Events) -> bool:
     """Events with candidates number their actions from 0, and those without from 1."""
-    rows = events.frame()
-    listed = rows["n_candidates"] > 0
+    listed = events.column("n_candidates") > 0
     if listed.any() and not listed.all():
-        line = rows.filter(listed != listed[0]).item(0, LINE)
+        line = events.column(LINE)[listed != listed[0]][0]
         raise events.fault(line, "some events list their candidates in _multi and others do not.")
-    return listed.all()
+    return bool(listed.all())
 
 
 def _add_line(events: Events, number: int, line: bytes) -> None:
@@ -153,7 +152,7 @@ def _add_event(events: Events, line: int, event: Event, candidates: list[Candida
         if len(labelled) > 1:
             raise LineError("this event has more than one label.")
         if not labelled or (label := _label(labelled[0][1])) is None:
-            if not candidates and events.last_had_candidates:
+            if not candidates and events.column("n_candidates")[-1:].any():
                 raise LineError("this event has neither a label nor candidates in _multi.")
             events.add_unlabelled()
             return
