@@ -1,19 +1,85 @@
 """The choice of engine for a log."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
 
+from offpolicy.engines.local import Local
 from offpolicy.engines.parts import InMemory, Parts
-from offpolicy.log.layout import ReadOptions
-from offpolicy.log.reading import load
-from offpolicy.support.errors import InputError
+from offpolicy.engines.sharded import Sharded
+from offpolicy.engines.shards import Scheduler
+from offpolicy.engines.sources import Source, from_log, from_tables
+from offpolicy.formats import open_tables
+from offpolicy.log.layout import Layout, ReadOptions, lay_out
+from offpolicy.log.log import Log
+from offpolicy.log.reading import gather, load
+from offpolicy.support.errors import InputError, needs_extra, one_of
+
+ENGINES = ("auto", "memory", "stream", "ray")
+
+# A log that would take more memory than this is streamed without being asked.
+LARGE_BYTES = 256 << 20
 
 
 @contextmanager
 def open_parts(
-    source: object, options: ReadOptions, *, needs_whole: str | None = None
+    source: object,
+    options: ReadOptions,
+    *,
+    needs_whole: str | Callable[[Layout], str | None] | None = None,
+    whole_clusters: bool = True,
 ) -> Iterator[Parts]:
-    """`needs_whole` names an option in use that works only on a log in memory."""
-    if options.engine not in (None, "auto", "memory"):
-        raise InputError(f"engine is {options.engine!r}; use 'auto' or 'memory'.")
-    yield InMemory(load(source, options))
+    """A log's parts, on the engine that was asked for or that suits its size.
+
+    Args:
+        needs_whole: Names an option in use that works only on a log in memory, or finds one once
+            the log's columns are known.
+        whole_clusters: Each cluster must lie within one part, as each episode does.
+    """
+    engine = one_of("engine", options.engine or "auto", ENGINES)
+    if isinstance(needs_whole, str):
+        _check_engine(engine, needs_whole)
+    if isinstance(source, Log):
+        loaded = partial(load, source, options)
+        layout = loaded().layout
+        sources = from_log(source) if engine in ("stream", "ray") else []
+    else:
+        tables = open_tables(source, format=options.format, columns=options.columns)
+        layout, frames = lay_out(tables, options)
+        sources, loaded = from_tables(tables, frames), partial(gather, tables, layout, frames)
+    whole = needs_whole(layout) if callable(needs_whole) else needs_whole
+    _check_engine(engine, whole)
+    if engine == "memory" or (engine == "auto" and (whole or not _is_large(sources))):
+        yield InMemory(loaded())
+        return
+    with ExitStack() as cleanup:
+        scheduler = _on_ray(sources, cleanup) if engine == "ray" else Local(sources, cleanup)
+        yield Sharded(scheduler, layout, sources[0].batch_rows, whole_clusters)
+
+
+def _check_engine(engine: str, whole: str | None) -> None:
+    if whole and engine in ("stream", "ray"):
+        raise InputError(
+            f"{whole} needs the whole log in memory, so it cannot run with --engine {engine}. "
+            "Leave out one of the two."
+        )
+
+
+def _is_large(sources: Sequence[Source]) -> bool:
+    stored = [source for source in sources if source.stored]
+    return sum(map(_bytes_in_memory, stored)) > LARGE_BYTES
+
+
+def _bytes_in_memory(source: Source) -> float:
+    if source.seekable:
+        return 8 * source.height * len(source.frame.collect_schema())
+    # Only reading it would tell the size of text in an object store.
+    return float("inf") if source.table.size is None else source.table.size
+
+
+def _on_ray(sources: Sequence[Source], cleanup: ExitStack) -> Scheduler:
+    with needs_extra("ray", "The Ray engine"):
+        from offpolicy.engines.cluster import connected
+        from offpolicy.engines.distributed import Distributed
+    cleanup.enter_context(connected())
+    return Distributed(sources)

@@ -6,9 +6,9 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from offpolicy.log.cells import clock_readings, flags, refuse, whole_numbers
+from offpolicy.log.cells import clock_readings, flags, is_filled, refuse, whole_numbers
 from offpolicy.log.labels import as_text, canonical, encode, joined
-from offpolicy.log.layout import FILE
+from offpolicy.log.layout import FILE, Layout
 from offpolicy.log.rows import Rows
 from offpolicy.support.arrays import Array, Ints
 from offpolicy.support.errors import InputError
@@ -31,14 +31,15 @@ class Episodes:
 
 def arrange(rows: Rows) -> Episodes:
     layout = rows.layout
-    if layout.one_step or "episode" not in layout.roles:
+    if not layout.has_episodes:
         if not layout.one_step:
             _refuse_doubtful_one_step(rows)
         note = "Each row is taken as an episode of one step."
         return Episodes(rows, np.arange(len(rows) + 1), None, (note,))
-    starts, ids = _runs(rows)
+    starts = run_starts(rows, "episode")
+    ids = identifiers(rows.take(starts[:-1]), "episode")
     steps = rows.role("step", _read_steps) if "step" in layout.roles else None
-    together = _all_distinct(ids)
+    together = all_distinct(ids)
     if steps is not None:
         in_order = together and _first_break(steps, starts) is None
     else:
@@ -76,20 +77,21 @@ def identifiers(rows: Rows, role: str) -> pl.Series:
         for name, part in zip(names[1:], parts[1:], strict=True):
             rows.check_agree(role, names[0], name, (as_text(part) == as_text(parts[0])).to_numpy())
         parts = parts[:1]
-    if role == "episode" and rows.layout.episode_ids == "per-file" and FILE in rows.frame.columns:
+    if _per_file(rows, role):
         parts.append(rows.column(FILE))
     return parts[0] if len(parts) == 1 else joined(parts)
 
 
-def _runs(rows: Rows) -> tuple[Ints, pl.Series]:
-    """Where the id changes from row to row, and each run's id. Only those ids are respelled."""
-    names = [*rows.layout.roles["episode"]]
-    if rows.layout.episode_ids == "per-file" and FILE in rows.frame.columns:
-        names.append(FILE)
+def _per_file(rows: Rows, role: str) -> bool:
+    return role == "episode" and rows.layout.episode_ids == "per-file" and FILE in rows.frame
+
+
+def run_starts(rows: Rows, role: str) -> Ints:
+    """The bounds of the runs of rows whose ids are written alike. One id a run needs respelling."""
+    names = [*rows.layout.roles[role], *[FILE] * _per_file(rows, role)]
     changes = [_changes(rows.column(name)) for name in names]
     inner = changes[0] if len(changes) == 1 else np.unique(np.concatenate(changes))
-    starts = np.concatenate([[0], inner, [len(rows)]])
-    return starts, identifiers(rows.take(starts[:-1]), "episode")
+    return np.concatenate([[0], inner, [len(rows)]])
 
 
 def _changes(column: pl.Series) -> Ints:
@@ -104,7 +106,7 @@ def _changes(column: pl.Series) -> Ints:
     return np.concatenate([np.empty(0, np.int64), *found])
 
 
-def _all_distinct(ids: pl.Series) -> bool:
+def all_distinct(ids: pl.Series) -> bool:
     if ids.dtype == pl.Int64 and (np.diff(ids.to_numpy()) > 0).all():
         return True
     # A shuffled log nearly always gives itself away early.
@@ -132,7 +134,7 @@ def _sorted(
     starts = np.concatenate([[0], np.cumsum(np.bincount(episode))])
     clocks: list[Array | None] = [steps]
     if steps is None and "time" in rows.layout.roles:
-        clocks = [*rows.read(rows.layout.roles["time"][0], clock_readings)]
+        clocks = [*_clocks(rows)]
     orders = [_order(episode, starts, clock, counts_steps=steps is not None) for clock in clocks]
     if any(not np.array_equal(order, orders[0]) for order in orders[1:]):
         raise InputError(
@@ -140,6 +142,15 @@ def _sorted(
             "first or month first, and the two put steps in different orders. Write 2024-01-31."
         )
     return orders[0], starts, canonical(distinct)
+
+
+def _clocks(rows: Rows) -> list[Array]:
+    """Each reading of the time column that also fits the rest of the log."""
+    name, sample = rows.layout.roles["time"][0], rows.layout.sample_time
+    if sample is None:
+        return rows.read(name, clock_readings)
+    column, locate = pl.Series([sample]).append(as_text(rows.column(name))), rows.locator(name)
+    return [each[1:] for each in clock_readings(column, lambda row: locate(max(row - 1, 0)))]
 
 
 def _order(episode: Ints, starts: Ints, clock: Array | None, counts_steps: bool) -> Ints:
@@ -188,19 +199,32 @@ def _check_files(rows: Rows, starts: Ints, ids: pl.Series) -> None:
 def _refuse_doubtful_one_step(rows: Rows) -> None:
     roles = rows.layout.roles
     endings = [role for role in ("terminated", "truncated") if role in roles]
-    sign, name = "", "NAME"
-    if "step" in roles:
-        sign = f"it has the step column {roles['step'][0]!r}"
-    elif endings and not np.any([rows.role(role, flags) for role in endings], axis=0).all():
-        sign = f"its column {roles[endings[0]][0]!r} has rows that end nothing"
-    for column in rows.layout.id_columns:
-        values = rows.column(column).drop_nulls()
-        if not values.dtype.is_nested() and not _all_distinct(values):
-            sign, name = sign or f"its column {column!r} repeats", column
-            break
-    if sign:
-        raise InputError(
-            f"{rows.layout.name} has no episode column, yet {sign}. If rows follow one another, "
-            f"pass --column episode={name}. If they only belong together, pass --column "
-            f"cluster={name}. If each row stands alone, pass --one-step (one_step=True)."
-        )
+    unended = None
+    if endings and not np.any([rows.role(role, flags) for role in endings], axis=0).all():
+        unended = roles[endings[0]][0]
+    repeating = (name for name in rows.layout.id_columns if not all_distinct(id_cells(rows, name)))
+    check_one_step(rows.layout, next(repeating, None), unended)
+
+
+def id_cells(rows: Rows, column: str) -> pl.Series:
+    """The cells of an unused id column that could show rows to belong together."""
+    cells = rows.column(column)
+    return pl.Series(dtype=pl.Int64) if cells.dtype.is_nested() else cells.filter(is_filled(cells))
+
+
+def check_one_step(layout: Layout, repeating: str | None, unended: str | None = None) -> None:
+    """Refuse a log without episode ids if it has steps, repeating ids or rows that end nothing."""
+    if "step" in layout.roles:
+        sign = f"it has the step column {layout.roles['step'][0]!r}"
+    elif unended:
+        sign = f"its column {unended!r} has rows that end nothing"
+    elif repeating:
+        sign = f"its column {repeating!r} repeats"
+    else:
+        return
+    name = repeating or "NAME"
+    raise InputError(
+        f"{layout.name} has no episode column, yet {sign}. If rows follow one another, "
+        f"pass --column episode={name}. If they only belong together, pass --column "
+        f"cluster={name}. If each row stands alone, pass --one-step (one_step=True)."
+    )

@@ -68,6 +68,20 @@ class Layout:
     episode_ids: EpisodeIds | None
     notes: tuple[str, ...]
     skipped: int
+    sample_time: str | None = None
+    """A cell of the time column that shows every part of a log how its dates are written."""
+
+    @property
+    def has_episodes(self) -> bool:
+        """False if every row is an episode of its own."""
+        return "episode" in self.roles and not self.one_step
+
+    @property
+    def cluster_role(self) -> str | None:
+        """The role whose ids tie episodes together. Read one step at a time, episode ids do."""
+        if "cluster" in self.roles:
+            return "cluster"
+        return "episode" if self.one_step and "episode" in self.roles else None
 
     @property
     def name(self) -> str:
@@ -76,6 +90,9 @@ class Layout:
 
     def find(self, name: str) -> str | None:
         return _find(name, self.header)
+
+    def empty(self) -> InputError:
+        return InputError(f"{self.name} has a header but no rows.")
 
     def missing(self, what: str, advice: str) -> InputError:
         return InputError(

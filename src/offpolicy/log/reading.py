@@ -52,5 +52,5 @@ def gather(tables: Sequence[Table], layout: Layout, frames: Sequence[pl.LazyFram
     parts = [collect(table, frame) for table, frame in zip(tables, frames, strict=True)]
     log = Log.of(parts[0] if len(parts) == 1 else pl.concat(parts), layout)
     if log is None:
-        raise InputError(f"{layout.name} has a header but no rows.")
+        raise layout.empty()
     return log

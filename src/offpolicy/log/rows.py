@@ -1,9 +1,12 @@
 """A frame seen in another order, whose rows still know their file and line."""
 
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import TypeVar
 
+import numpy as np
 import polars as pl
 
 from offpolicy.formats.table import LINE
@@ -25,12 +28,28 @@ class Rows:
     """The frame's row for each of ours; None for all of them as they stand."""
     offset: int = 0
     """How many rows of the whole log come before this frame, where it has no ROW column."""
+    above: int = 0
+    """How many rows of its file come before this frame, where it has no LINE column."""
 
     def __len__(self) -> int:
         return self.frame.height if self.order is None else len(self.order)
 
     def take(self, rows: Ints) -> "Rows":
         return replace(self, order=rows if self.order is None else self.order[rows])
+
+    def portable(self) -> pl.DataFrame:
+        """These rows as a frame that can be cut and mixed with others, and still place them."""
+        frame = self.frame
+        if LINE not in frame.columns:
+            first = self.layout.files[self._file(0)][1] + self.above
+            frame = frame.with_columns(pl.Series(LINE, np.arange(first, first + frame.height)))
+        frame = frame.select(pl.exclude(LINE), pl.col(LINE).cast(pl.Int64))
+        return frame if self.order is None else frame[self.order]
+
+    def cut(self, start: int, stop: int) -> "Rows":
+        """A stretch of the frame as it stands, without a copy."""
+        frame = self.frame[start:stop]
+        return Rows(frame, self.layout, None, self.offset + start, self.above + start)
 
     def column(self, name: str) -> pl.Series:
         column = self.frame.get_column(name)
@@ -82,13 +101,13 @@ class Rows:
     def origin(self, row: int) -> tuple[str, int, str]:
         """The row's file, its line there, and that file's word for a line."""
         source = row if self.order is None else int(self.order[row])
-        columns = self.frame.columns
-        name, first_line, unit = self.layout.files[
-            self.frame.item(source, FILE) if FILE in columns else 0
-        ]
-        if LINE in columns:
+        name, first_line, unit = self.layout.files[self._file(source)]
+        if LINE in self.frame.columns:
             return name, self.frame.item(source, LINE), unit
-        return name, first_line + self.offset + source, unit
+        return name, first_line + self.above + source, unit
+
+    def _file(self, source: int) -> int:
+        return int(self.frame.item(source, FILE)) if FILE in self.frame.columns else 0
 
     def place(self, row: int) -> str:
         name, line, unit = self.origin(row)
@@ -102,6 +121,11 @@ def _role_for(role: str, column: str) -> str:
     return role.replace("_prob", "_logp") if plain_name(column).endswith("logp") else role
 
 
+def any_filled(rows: Rows, columns: Iterable[str]) -> pl.Series:
+    """Whether each row holds something in one of these columns."""
+    return reduce(operator.or_, (is_filled(rows.column(name)) for name in columns))
+
+
 def without_blanks(rows: Rows) -> Rows:
     """Drop the rows that hold nothing, as spreadsheets leave them."""
     reward = rows.frame.get_column(rows.layout.roles["reward"][0])
@@ -109,9 +133,5 @@ def without_blanks(rows: Rows) -> Rows:
         reward = reward.cast(pl.Float64, strict=False)
     if not reward.null_count():
         return rows
-    cells = [rows.frame[name] for name in rows.frame.columns if name not in (LINE, FILE, ROW)]
-    kept = pl.select(pl.any_horizontal(map(is_filled, cells))).to_series()
-    frame = rows.frame
-    if LINE not in frame.columns:
-        frame = frame.with_row_index(LINE, rows.layout.files[0][1] + rows.offset)
-    return replace(rows, frame=frame.filter(kept))
+    kept = any_filled(rows, [name for name in rows.frame.columns if name not in (LINE, FILE, ROW)])
+    return replace(rows, frame=rows.portable().filter(kept))

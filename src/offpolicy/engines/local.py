@@ -1,0 +1,97 @@
+"""The scheduler for one machine: a few batches in memory at a time, and buckets on disk."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from functools import partial
+from typing import TypeVar
+
+import polars as pl
+
+from offpolicy.engines.shards import Shards, split
+from offpolicy.engines.sources import Batch, Source, coalesced
+from offpolicy.engines.spill import Spill, packed
+from offpolicy.log.layout import Layout
+from offpolicy.log.rows import Rows
+from offpolicy.support.progress import progress
+from offpolicy.support.threads import thread_count
+
+Result = TypeVar("Result")
+
+# Memory grows with the batches that are on their way, so this does not follow the cores.
+MOST_AHEAD = 3
+
+
+@dataclass(frozen=True)
+class Local:
+    sources: Sequence[Source]
+    cleanup: ExitStack
+
+    def scan(self, layout: Layout, columns: Sequence[str] | None = None) -> Shards:
+        def batches() -> Iterator[Rows]:
+            return coalesced(self._rows(layout, columns), self.sources[0].batch_rows // 4)
+
+        known = all(source.seekable for source in self.sources)
+        return _Stream(batches, self.count_rows() if known else None, layout, self.cleanup)
+
+    def count_rows(self) -> int:
+        return sum(source.height for source in self.sources)
+
+    def _rows(self, layout: Layout, columns: Sequence[str] | None) -> Iterator[Rows]:
+        offset = 0
+        for batch in _ahead(self._reads(columns)):
+            yield (rows := batch.rows(layout, offset))
+            offset += len(rows)
+
+    def _reads(self, columns: Sequence[str] | None) -> Iterator[Callable[[], Batch]]:
+        for source in self.sources:
+            if source.seekable:
+                yield from (partial(source.read, columns, *span) for span in source.spans)
+            else:  # Polars reads ahead in a stream by itself.
+                yield from (partial(Batch, *batch) for batch in source.stream(columns))
+
+
+@dataclass(frozen=True)
+class _Stream:
+    batches: Callable[[], Iterator[Rows]]
+    total: int | None
+    layout: Layout
+    cleanup: ExitStack
+
+    def map(self, work: Callable[[Rows], Result], doing: str) -> Iterator[Result]:
+        # One batch at a time, as the work has threads of its own and may call the user's code.
+        with progress(doing, self.total) as advance:
+            for rows in self.batches():
+                yield work(rows)
+                advance(len(rows))
+
+    def shuffle(self, assign: Callable[[Rows], pl.DataFrame], buckets: int) -> Shards:
+        def fragments(rows: Rows) -> list[tuple[int, int, bytes]]:
+            return [(key, len(part), packed(part)) for key, part in split(assign(rows)).items()]
+
+        spill, total = self.cleanup.enter_context(closing(Spill(buckets))), 0
+        for made in _ahead(self.map(lambda rows: partial(fragments, rows), "Regrouping")):
+            for bucket, height, data in made:
+                spill.add(bucket, data)
+                total += height
+        return _Stream(partial(_buckets, spill, self.layout), total, self.layout, self.cleanup)
+
+
+def _buckets(spill: Spill, layout: Layout) -> Iterator[Rows]:
+    frames = _ahead(partial(spill.read, bucket) for bucket in range(len(spill)))
+    return (Rows(frame, layout) for frame in frames if frame is not None)
+
+
+def _ahead(jobs: Iterable[Callable[[], Result]]) -> Iterator[Result]:
+    """The jobs' results in order, with the next few under way in threads."""
+    depth = min(thread_count(), MOST_AHEAD)
+    running: deque[Future[Result]] = deque()
+    with ThreadPoolExecutor(depth) as pool:
+        for job in jobs:
+            running.append(pool.submit(job))
+            if len(running) > depth:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()

@@ -1,0 +1,139 @@
+"""The Ray engine, on two nodes on loopback and on a cluster of its own."""
+
+import operator
+import os
+import signal
+from contextlib import suppress
+
+import polars as pl
+import psutil
+import pytest
+import ray
+from engines.logs import (
+    INTERLEAVED,
+    LOG,
+    ONE_STEP,
+    POLICY,
+    WORLD,
+    assert_agrees,
+    assert_same,
+    assert_same_refusal,
+    assert_tables_agree,
+    changed,
+    with_blank_rows,
+    written,
+)
+from ray.cluster_utils import Cluster
+
+import offpolicy as op
+from offpolicy.engines import distributed, sources, survey
+from offpolicy.engines.cluster import on_loopback
+from offpolicy.engines.opening import open_parts
+from offpolicy.log.layout import ReadOptions
+
+STORE_BYTES = 100 << 20
+
+
+def test_a_local_cluster_stays_on_loopback_and_is_stopped(monkeypatch):
+    monkeypatch.delenv("RAY_ADDRESS", raising=False)
+    before = set(psutil.Process().children(recursive=True))
+    with open_parts(LOG, ReadOptions(engine="ray")) as parts:
+        assert parts.reduce(len, operator.add) == LOG.height
+        started = set(psutil.Process().children(recursive=True)) - before
+        sockets, commands = [], ""
+        for process in started:
+            with suppress(psutil.NoSuchProcess):
+                sockets += process.net_connections()
+                commands += " ".join(process.cmdline())
+    hosts = {end.ip for each in sockets for end in (each.laddr, each.raddr) if end}
+    assert {host.removeprefix("::ffff:") for host in hosts} - {"::1"} == {"127.0.0.1"}
+    assert "dashboard.py" not in commands
+    assert not ray.is_initialized()
+    _, left = psutil.wait_procs(started, timeout=10)
+    assert all(process.status() == psutil.STATUS_ZOMBIE for process in left)
+
+
+@pytest.fixture(scope="class")
+def cluster():
+    with on_loopback():
+        nodes = Cluster()
+        try:
+            for _ in range(2):
+                nodes.add_node(num_cpus=1, object_store_memory=STORE_BYTES, include_dashboard=False)
+            yield nodes
+        finally:
+            ray.shutdown()
+            nodes.shutdown()
+
+
+@pytest.fixture
+def connection(cluster):
+    if not ray.is_initialized():
+        ray.init(cluster.address, log_to_driver=False)
+
+
+class TestOnTwoNodes:
+    def test_the_cluster_that_ray_address_names(self, cluster, monkeypatch):
+        ray.shutdown()
+        monkeypatch.setenv("RAY_ADDRESS", cluster.address)
+        with open_parts(LOG, ReadOptions(engine="ray")):
+            assert len(ray.nodes()) == 2
+        assert not ray.is_initialized()
+        assert all(node.remaining_processes_alive() for node in cluster.list_all_nodes())
+
+    @pytest.mark.parametrize("suffix", [".parquet", ".csv.gz"])
+    @pytest.mark.parametrize(
+        "log", [LOG, INTERLEAVED, ONE_STEP], ids=["contiguous", "interleaved", "one step"]
+    )
+    def test_episodes_that_span_files(self, connection, tmp_path, log, suffix):
+        paths = written(tmp_path, with_blank_rows(log), 3, suffix)
+        found, _ = assert_agrees(paths, engine="ray")
+        assert_same(found, op.evaluate(paths, POLICY, engine="stream"))
+        assert ray.is_initialized()
+
+    def test_frames_logs_and_value_tables(self, connection):
+        log = INTERLEAVED.with_columns(cluster=pl.col("episode") % 40)
+        assert_agrees(op.read_log(LOG), "uniform", behavior="estimate", engine="ray")
+        assert_tables_agree(log, op.action_values, engine="ray")
+
+    def test_a_shuffle_in_several_rounds_keeps_file_order(self, connection, monkeypatch):
+        monkeypatch.setattr(distributed, "FAN_OUT", 2)
+        assert_agrees(INTERLEAVED.drop("step"), engine="ray", estimators="pdis", gamma=0.5)
+
+    def test_more_ids_than_the_driver_holds(self, connection, monkeypatch):
+        monkeypatch.setattr(survey, "MOST_KEYS", 400)
+        assert_agrees(pl.concat([LOG[1:], LOG[:1]]), engine="ray", estimators="wis")
+
+    def test_refusals_in_workers(self, connection, tmp_path):
+        for cell in ({"behavior_prob": 0.0}, {"episode": None}):
+            paths = written(tmp_path, changed(INTERLEAVED, 2000, **cell), 2, ".csv")
+            assert_same_refusal(paths, r"part-1.csv, line \d+", engine="ray")
+        paths[0].write_text(paths[0].read_text() + "500,0,1,1,0,5,0.5\n")
+        assert_same_refusal(paths[0], "7 cells", engine="ray")
+
+    def test_killing_a_worker_changes_nothing(self, connection, tmp_path):
+        policy, mark, driver = POLICY, tmp_path / "killed", os.getpid()
+
+        def dies_once(rows):
+            if os.getpid() != driver and 250 in rows["episode"] and not mark.exists():
+                mark.touch()
+                os.kill(os.getpid(), signal.SIGKILL)
+            return policy[rows["state"]]
+
+        paths = written(tmp_path, INTERLEAVED, 3)
+        assert_agrees(paths, dies_once, engine="ray")
+        assert mark.exists()
+
+    def test_losing_a_node_between_passes_changes_nothing(self, cluster, connection, tmp_path):
+        def returns(log):
+            return log.reward.sum()
+
+        # So many rows that the buckets lie in the nodes' stores, and not in their tasks' replies.
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(sources, "BATCH_ROWS", 40_000)
+            log = WORLD.log(30_000).sort("step")
+            with open_parts(written(tmp_path, log, 2), ReadOptions(engine="ray")) as parts:
+                before = parts.reduce(returns, operator.add)
+                cluster.remove_node(*cluster.worker_nodes)
+                assert parts.reduce(returns, operator.add) == before
+        assert before == pytest.approx(log["reward"].sum())
