@@ -75,7 +75,7 @@ def _count_keys(rows: Rows) -> int:
 
 
 def _cell_keys(name: str, rows: Rows) -> pl.Series:
-    """A wide key for each cell. Among billions, 64 bits would make some differing ids look alike."""
+    """A wide key for each cell. Among billions, 64 bits would make some ids look alike."""
     cells = id_cells(rows, name)
     if cells.dtype.is_integer():
         return cells

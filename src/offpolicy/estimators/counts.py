@@ -8,9 +8,10 @@ import polars as pl
 
 from offpolicy.estimators.extent import Endings
 from offpolicy.kernels.codes import dense_codes
+from offpolicy.kernels.counts import PAIR_SUMS, sum_transitions
 from offpolicy.log.labels import shared_labels
 from offpolicy.log.log import Block, Log
-from offpolicy.support.arrays import Array, Floats, Ints
+from offpolicy.support.arrays import Array, Floats, Ints, frozen
 
 FOLDS = 4
 
@@ -46,47 +47,40 @@ class Counts:
         *,
         by_ratio: bool,
     ) -> "Counts":
-        """With `by_ratio`, rows weigh their ratio and actions are pooled: the target's own chain."""
+        """With `by_ratio`, rows weigh their ratio and actions are pooled: the target's chain."""
         lengths, last = block.lengths, block.starts[1:] - 1
         cuts = log.cuts(block)
         endings = Endings.of(lengths, cuts)
-        state = np.asarray(log.states.codes[block.rows], np.int64)
+        state, width = log.states.codes[block.rows], len(log.states.keys) + _SPECIAL
         if by_ratio:
-            pair, used = dense_codes(state, len(log.states.keys))
-            pair_state, pair_action, actions = used, np.zeros_like(used), pl.Series([0])
+            pair, cells = _slots(state, len(log.states.keys))
+            pair_state, pair_action, actions = cells, np.zeros_like(cells), pl.Series([0])
         else:
-            pair, used = dense_codes(log.pairs.codes(block.rows), len(log.pairs.cells))
-            pair_state, pair_action = log.pairs.state[used], log.pairs.action[used]
+            pair, cells = _slots(log.pairs.codes(block.rows), len(log.pairs.cells))
+            pair_state, pair_action = log.pairs.state[cells], log.pairs.action[cells]
             actions = log.actions.keys
-        following = np.empty_like(state)
-        following[:-1] = state[1:]
-        following[last] = np.where(lengths == endings.longest, END_OF_LONGEST, END)
+        ends = np.where(lengths == endings.longest, END_OF_LONGEST, END)
         if cuts is not None:
-            following[last[cuts[0]]] = UNSEEN
+            ends[cuts[0]] = UNSEEN
+        # An edge's key is its pair and what follows, with the special ends after the states.
+        keys = pair * width
+        keys[:-1] += state[1:].astype(np.int64, copy=False)
+        keys[last] = pair[last] * width + (width + ends)
+        edge, edges = _slots(keys, len(cells) * width)
 
-        target, behavior = chances[0], np.maximum(chances[1], 1e-30)
-        ratio = np.minimum(target / behavior, 1e30)
-        begun = None if log.sample_weights is None else log.sample_weights[block.episodes]
-        weight = None if begun is None else np.repeat(begun, lengths)
-        if by_ratio:
-            weight = ratio if weight is None else weight * ratio
-        pairs, row_fold = len(used), np.repeat(fold, lengths)
-        sums = [np.bincount(pair, each, pairs) for each in (None, ratio, ratio * ratio, behavior)]
-        sums += [
-            np.bincount(pair, 1 / behavior),
-            np.bincount(pair[block.starts[:-1]], begun, pairs),
-        ]
-        rewards = _by_fold(row_fold, pair, reward if weight is None else reward * weight, pairs)
-        width = len(log.states.keys) + _SPECIAL
-        edge, edges = dense_codes(pair * width + (following + _SPECIAL), pairs * width)
+        given = log.sample_weights
+        weights = np.ones(len(lengths)) if given is None else given[block.episodes]
+        by_pair = np.zeros((len(cells), PAIR_SUMS + FOLDS))
+        by_edge = np.zeros((len(edges), 1 + FOLDS))
+        episodes = block.starts, frozen(fold, np.int64), frozen(weights)
+        rows = pair, edge, frozen(chances[0]), frozen(chances[1]), frozen(reward)
+        sum_transitions(*episodes, *rows, by_ratio, by_pair, by_edge)
+        used, taken = by_pair[:, 0] > 0, by_edge[:, 0] > 0
+        source, following = np.divmod(edges[taken], width)
+        following[following >= width - _SPECIAL] -= width
         return Counts(
-            *(log.states.keys, actions, pair_state, pair_action, np.vstack([*sums, rewards])),
-            *(
-                edges // width,
-                edges % width - _SPECIAL,
-                _by_fold(row_fold, edge, weight, len(edges)),
-            ),
-            endings,
+            *(log.states.keys, actions, pair_state[used], pair_action[used], by_pair[used].T),
+            *((used.cumsum() - 1)[source], following, by_edge[taken, 1:].T, endings),
         )
 
     @staticmethod
@@ -126,7 +120,7 @@ class Counts:
 
     @property
     def rewards(self) -> Floats:
-        return self.by_pair[6:]
+        return self.by_pair[PAIR_SUMS:]
 
     @property
     def target(self) -> Floats:
@@ -135,7 +129,7 @@ class Counts:
 
     @property
     def chances_vary(self) -> bool:
-        """Whether probabilities differ within one state and action: a policy sees more than that."""
+        """Whether probabilities differ within one state and action: a policy sees more."""
         rows, ratio, squares, behavior, inverse = self.by_pair[:5]
         spread = (squares - ratio * ratio / rows).sum() / max(squares.sum(), 1e-300)
         return bool(max(spread, (behavior * inverse / rows).sum() / rows.sum() - 1) > 1e-5)
@@ -169,9 +163,10 @@ class Tally:
         return next(iter(Tally(parts, self.most_pairs, self.most_edges).bounded().parts), None)
 
 
-def _by_fold(fold: Ints, codes: Ints, weights: Array | None, size: int) -> Floats:
-    sums = np.bincount(fold * size + codes, weights, FOLDS * size)
-    return np.asarray(sums, np.float64).reshape(FOLDS, size)
+def _slots(keys: Array, size: int) -> tuple[Ints, Ints]:
+    """As `dense_codes`, but keys from a small range stay as they are, with some codes unused."""
+    codes, distinct = (keys, np.arange(size)) if 4 * size <= len(keys) else dense_codes(keys, size)
+    return frozen(codes, np.int64), distinct
 
 
 def _added(parts: Sequence[Floats], codes: Ints, size: int) -> Floats:

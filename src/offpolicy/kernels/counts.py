@@ -1,0 +1,48 @@
+"""The pass that counts what a tabular model is fitted to."""
+
+import numpy as np
+
+from offpolicy.kernels.compiled import kernel
+from offpolicy.support.arrays import Floats, Ints
+
+# Columns of the sums by pair that come before the folds' rewards.
+PAIR_SUMS = 6
+
+
+@kernel
+def sum_transitions(
+    starts: Ints,
+    fold: Ints,
+    sample_weight: Floats,
+    pair: Ints,
+    edge: Ints,
+    target: Floats,
+    behavior: Floats,
+    reward: Floats,
+    by_ratio: bool,
+    by_pair: Floats,
+    by_edge: Floats,
+) -> None:
+    """With w the sample weight, times the ratio ρ if `by_ratio`, each row adds
+
+    - to by_pair[pair]: 1, ρ, ρ², b, 1/b, the sample weight if it is a first row; w·r for its fold;
+    - to by_edge[edge]: 1; w for its fold.
+    """
+    for episode in range(len(starts) - 1):
+        own, stands_for = fold[episode], sample_weight[episode]
+        by_pair[pair[starts[episode]], 5] += stands_for
+        for index in range(starts[episode], starts[episode + 1]):
+            row = np.uint64(index)
+            here, step = np.uint64(pair[row]), np.uint64(edge[row])
+            chance = behavior[row] if behavior[row] > 1e-30 else 1e-30
+            ratio = target[row] / chance
+            ratio = ratio if ratio < 1e30 else 1e30
+            weight = stands_for * ratio if by_ratio else stands_for
+            by_pair[here, 0] += 1.0
+            by_pair[here, 1] += ratio
+            by_pair[here, 2] += ratio * ratio
+            by_pair[here, 3] += chance
+            by_pair[here, 4] += 1.0 / chance
+            by_pair[here, np.uint64(PAIR_SUMS + own)] += weight * reward[row]
+            by_edge[step, 0] += 1.0
+            by_edge[step, np.uint64(1 + own)] += weight
