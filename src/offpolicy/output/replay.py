@@ -25,7 +25,6 @@ from offpolicy.support.errors import InputError
 
 MOST_MIXED_STEPS = 1_000_000
 _SHARES = np.linspace(0, 1, 11)
-_CHECKPOINTS = 16
 
 
 class Replay:
@@ -55,6 +54,11 @@ class Replay:
         found = self.result.estimates
         widths = {name: np.ptp(found[name].interval) for name in ("wis", "wpdis") if name in found}
         return min(widths, key=widths.__getitem__, default="wis")
+
+    @property
+    def mixed_part(self) -> float:
+        """About what share of the episodes `mixed` uses."""
+        return min(MOST_MIXED_STEPS / self.log.steps, 1.0)
 
     @cached_property
     def log_weights(self) -> Floats:
@@ -96,8 +100,9 @@ class Replay:
         """Evaluations of ever more of the log's first episodes, ending with all of them."""
         starts = self.log.starts
         least = max(starts[min(10, self.log.episodes // 4 + 1)], self.log.steps / 500)
-        # Spaced by steps, which bounds the work however the episodes' lengths differ.
-        steps = np.geomspace(least, self.log.steps, _CHECKPOINTS).round()
+        # Spaced by steps, so that ten of them cost two passes however episodes' lengths differ.
+        count = 10 if self.log.steps > MOST_MIXED_STEPS else 16
+        steps = np.geomspace(least, self.log.steps, count).round()
         for stop in np.unique(starts[np.searchsorted(starts, steps)]):
             with suppress(InputError):  # The first episodes may all have a sample weight of 0.
                 yield self._evaluate(self._frame.head(int(stop)), estimator)
@@ -107,11 +112,11 @@ class Replay:
 
         Its ratios are m + (1 − m) ρ. Of a large log, a random sample of episodes is used.
         """
-        frame, lengths = self._frame, np.diff(self.log.starts)
-        if self.log.steps > MOST_MIXED_STEPS:
+        frame = self._frame
+        if self.mixed_part < 1:
             chance = np.random.default_rng(self._case.seed).random(self.log.episodes)
-            kept = chance <= max(MOST_MIXED_STEPS / self.log.steps, chance.min())
-            frame = frame.filter(np.repeat(kept, lengths))
+            kept = chance <= max(self.mixed_part, chance.min())
+            frame = frame.filter(np.repeat(kept, np.diff(self.log.starts)))
         found = {}
         for share in _SHARES.tolist():
             with suppress(InputError):
@@ -137,20 +142,19 @@ class Replay:
     @cached_property
     def _frame(self) -> pl.DataFrame:
         """The log with each ratio as the target's density, and 1 as the behavior's."""
-        log, case = self.log, self._case
-        lengths = np.diff(log.starts) if log.steps > log.episodes else 1
+        log, case, one_step = self.log, self._case, self.log.steps == self.log.episodes
         columns: dict[str, Array] = {
             "reward": case.reward,
             **_densities(case.target, case.behavior, log.steps),
         }
-        per_episode: dict[str, Array | None] = {"sample_weight": log.sample_weights}
-        if log.clustered:
-            per_episode |= {"cluster": log.units, "episode": np.arange(log.episodes)}
-        else:
-            per_episode["episode"] = log.units
+        # With the same ids come the same resamples. As clusters, ids are quicker to check.
+        ids = "cluster" if log.clustered or one_step else "episode"
+        per_episode = {ids: log.units, "sample_weight": log.sample_weights}
+        if log.clustered and not one_step:
+            per_episode["episode"] = np.arange(log.episodes)
         for name, values in per_episode.items():
             if values is not None:
-                columns[name] = np.repeat(values, lengths)
+                columns[name] = values if one_step else np.repeat(values, np.diff(log.starts))
         if log.endings is not None:
             for name, marked in (("terminated", ~log.endings[0]), ("truncated", log.endings[1])):
                 columns[name] = np.zeros(log.steps, np.bool_)

@@ -36,10 +36,10 @@ def number(value: float | None, interval: tuple[float, float] | None = None, sig
     width = high - low
     if not (0 < width < math.inf and 1e-6 < max(abs(value), width) < 1e12):
         return f"{value:{sign}.4g}"
-    scale = min(width, 10 * abs(value) or width) if abs(value) > width * 1e-4 else width
     # Two digits of the width; a third only where the ends would otherwise show fewer than three.
-    reach = max(-low, high)
-    decimals = max(_decimals(scale, 2), min(_decimals(scale, 3), _decimals(reach, 3)))
+    decimals = max(_decimals(width, 2), min(_decimals(width, 3), _decimals(max(-low, high), 3)))
+    if abs(value) > width * 1e-4:  # A small value in a wide interval keeps two digits of its own.
+        decimals = max(decimals, _decimals(abs(value), 2))
     return f"{value:{sign},.{decimals}f}"
 
 

@@ -1,11 +1,12 @@
 """Tables of values and policies as heat maps."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypedDict, Unpack
 
 import numpy as np
 import polars as pl
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.colors import ListedColormap
 from matplotlib.image import AxesImage
 
@@ -44,10 +45,11 @@ def values(table: pl.DataFrame, ax: Axes | None = None, **layout: Unpack[Layout]
     if not isinstance(table, pl.DataFrame) or not {"state", "value"} <= set(table.columns):
         raise InputError("Give a Polars table with state and value columns, as state_values does.")
     table, parts = _with_parts(table, layout)
-    name = "Q" if "action" in table.columns else "V"
-    if name == "Q" and (len(parts) < 2 or table["action"].n_unique() > 1):
-        return _heat_map(ax, table, parts, ["action"], name)
-    return _heat_map(ax, table, parts[:1], parts[1:], name)
+    if "action" not in table.columns:
+        return _heat_map(ax, table, parts[:1], parts[1:], "value of the state")
+    is_grid = len(parts) > 1 and table["action"].n_unique() == 1
+    rows, columns = (parts[:1], parts[1:]) if is_grid else (parts, ["action"])
+    return _heat_map(ax, table, rows, columns, "value of the action")
 
 
 def policy(table: Any, ax: Axes | None = None, **layout: Unpack[Layout]) -> Axes:
@@ -136,7 +138,7 @@ def _heat_map(
     else:
         image = _image(ax, grid, quantity, cmap="viridis")
     largest = np.abs(grid[np.isfinite(grid)]).max(initial=0)
-    _write_cells(image, grid, ("{:.2f}" if 0.1 <= largest < 10 else "{:.3g}").format)
+    _write_cells(image, grid, ("{:z.2f}" if 0.1 <= largest < 10 else "{:.3g}").format)
     return ax
 
 
@@ -167,7 +169,7 @@ def _ranked(table: pl.DataFrame, names: list[str]) -> tuple[list[str], Ints]:
     return [", ".join(map(str, row)) for row in distinct.iter_rows()], place.to_numpy()
 
 
-def _name_ticks(axis: Any, labels: Sequence[str], **style: Any) -> None:
+def _name_ticks(axis: Axis, labels: Sequence[str], **style: Any) -> None:
     places = range(0, len(labels), -(-len(labels) // _MOST_TICKS))
     set_ticks(axis, places, [labels[place] for place in places], **style)
 
@@ -182,7 +184,7 @@ def _image(ax: Axes, grid: Floats, quantity: str, **colors: Any) -> AxesImage:
     return image
 
 
-def _write_cells(image: AxesImage, grid: Floats, text_of: Any) -> None:
+def _write_cells(image: AxesImage, grid: Floats, text_of: Callable[[float], str]) -> None:
     if grid.size > _MOST_WRITTEN or grid.shape[0] > 20 or grid.shape[1] > 10:
         return
     for row, column in np.argwhere(np.isfinite(grid)):

@@ -1,24 +1,26 @@
 """How a learner's return rises, and how far PPO's reused data drift."""
 
-from typing import Any
-
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter
 
+from offpolicy.learning.control import Control
 from offpolicy.learning.ppo.results import QUANTILES, Training
 from offpolicy.output.plots.labels import literal
 from offpolicy.output.plots.style import BLUE, COLORS, VERMILION, compact, legend, prepared
 from offpolicy.support.errors import InputError
 
 
-def learning_curve(result: Any, ax: Axes | None = None, *, label: str | None = None) -> Axes:
+def learning_curve(
+    result: Control | Training, ax: Axes | None = None, *, label: str | None = None
+) -> Axes:
     """The mean return during `control` or `ppo.train`. Calls on one axes add labelled curves."""
     if isinstance(result, Training):
         unit, x = "environment steps", [update.steps for update in result.history]
         returns = [update.mean_return for update in result.history]
-    elif hasattr(result, "curve"):
-        unit, x, returns = "episodes", result.curve["episodes"], result.curve["mean_return"]
+    elif isinstance(result, Control):
+        unit, x = "episodes", result.curve["episodes"].to_list()
+        returns = result.curve["mean_return"].to_list()
     else:
         raise InputError("A learning curve is of the result of control or of ppo.train.")
     ax = prepared(ax)

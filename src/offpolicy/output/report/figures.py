@@ -9,7 +9,7 @@ from markupsafe import Markup
 
 from offpolicy.evaluation.results import Comparison, Evaluation
 from offpolicy.output.plots import intervals, paths, weights
-from offpolicy.output.replay import MOST_MIXED_STEPS, Replay
+from offpolicy.output.replay import Replay
 from offpolicy.output.report.drawing import as_svg
 from offpolicy.output.words import counted, percent
 
@@ -78,9 +78,9 @@ def _evidence(replay: Replay) -> Iterator[Picture]:
             f"one heavy episode.{alone}",
         )
     sampled = (
-        f" It is drawn from a random {percent(MOST_MIXED_STEPS / result.steps)} of the episodes, "
+        f" It is drawn from a random {percent(replay.mixed_part)} of the episodes, "
         "so the whole log would give narrower intervals."
-    ) * (result.steps > MOST_MIXED_STEPS)
+    ) * (replay.mixed_part < 1)
     yield picture(
         paths.mixing,
         "Would a smaller change be easier to judge?",

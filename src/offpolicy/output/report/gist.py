@@ -1,10 +1,10 @@
 """The first screen, in plain words: the answer, how far to trust it, and what to do next."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 from offpolicy.estimators.verdict import Verdict
 from offpolicy.evaluation.results import Comparison, Evaluation
+from offpolicy.learning.improve import Improvement
 from offpolicy.output.words import counted, number, shortened, span
 
 _MOST_STEPS = 6
@@ -27,7 +27,7 @@ class Gist:
     next_steps: list[str]
 
 
-def of(result: Any) -> Gist:
+def of(result: Evaluation | Comparison | Improvement) -> Gist:
     if isinstance(result, Comparison):
         return _of_comparison(result)
     return _of_evaluation(result) if isinstance(result, Evaluation) else _of_improvement(result)
@@ -35,15 +35,15 @@ def of(result: Any) -> Gist:
 
 def _of_evaluation(result: Evaluation, subject: str = "the target policy") -> Gist:
     headline, advice = _finding(result, subject)
-    size = counted(result.episodes, "logged episode")
+    size = counted(result.episodes, "episode")
     if result.value is None:
-        detail = f"None of the {size} does what {subject} would do."
+        detail = f"Of {size} in the log, none does what {subject} would do."
     else:
         lead = "At face value it" if result.verdict == "unreliable" else "It"
         detail = (
             f"{lead} would earn {number(result.value, result.interval)} per episode, where the "
-            f"logged policy earned {number(result.logged.value, result.logged.interval)}. "
-            f"This is judged from {size}."
+            f"logged policy earned {number(result.logged.value, result.logged.interval)} "
+            f"over {size}."
         )
     steps = result.reasons or [advice]
     return Gist(headline, detail, result.verdict, _MEANINGS[result.verdict], steps)
@@ -104,7 +104,7 @@ def _against_logged(best: Evaluation, name: str) -> str:
     return f"{name} is not shown to beat the logged policy. To find out, {_MORE}"
 
 
-def _of_improvement(result: Any) -> Gist:
+def _of_improvement(result: Improvement) -> Gist:
     tested = _of_evaluation(result.evaluation, "the new policy")
     if result.recommended:
         steps = [*result.evaluation.reasons, f"The log supports switching. {_TRIAL}"]

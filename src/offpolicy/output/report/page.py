@@ -2,12 +2,13 @@
 
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from markupsafe import Markup
 
+from offpolicy.evaluation.display import Reportable
 from offpolicy.evaluation.results import Comparison, Evaluation
+from offpolicy.learning.improve import Improvement
 from offpolicy.output import words
 from offpolicy.output.report import figures, gist, recipe
 from offpolicy.support.errors import printable
@@ -17,15 +18,15 @@ from offpolicy.support.files import PathLike, check_output, written_whole
 _MOST_ROWS, _LONGEST_LABEL = 200, 120
 
 
-def write_report(result: Any, path: PathLike) -> Path:
+def write_report(result: Reportable, path: PathLike) -> Path:
     """Write the report of an evaluation, comparison or improvement, whole or not at all."""
     kind, lead, every = _parts_of(result)
-    check_output(path, [name for each in every for name in recipe.inputs(each.run)])
+    check_output(path, [name for each in every.values() for name in recipe.inputs(each.run)])
     page = _template(kind).render(
         result=result,
         lead=lead,
-        gist=gist.of(result),
-        figures=figures.of(result if kind == "comparison" else lead),
+        gist=gist.of(result if isinstance(result, Comparison | Improvement) else lead),
+        figures=figures.of(result if isinstance(result, Comparison) else lead),
         recipe=recipe.of(kind, every),
     )
     with written_whole(path) as draft:
@@ -34,13 +35,14 @@ def write_report(result: Any, path: PathLike) -> Path:
     return Path(path)
 
 
-def _parts_of(result: Any) -> tuple[str, Evaluation, list[Evaluation]]:
+def _parts_of(result: Reportable) -> tuple[str, Evaluation, dict[str, Evaluation]]:
     """The kind of result, the evaluation that is shown in depth, and all of its evaluations."""
     if isinstance(result, Comparison):
-        return "comparison", result[result.ranking[0]], list(result.results.values())
-    if isinstance(result, Evaluation):
-        return "evaluation", result, [result]
-    return "improvement", result.evaluation, [result.evaluation]
+        return "comparison", result[result.ranking[0]], result.results
+    if isinstance(result, Improvement):
+        return "improvement", result.evaluation, {"candidate": result.evaluation}
+    assert isinstance(result, Evaluation)
+    return "evaluation", result, {"target": result}
 
 
 @cache

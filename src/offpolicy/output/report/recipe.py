@@ -1,61 +1,70 @@
 """What is needed to repeat a run."""
 
 import os
+import re
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from offpolicy.evaluation.results import Evaluation
+from offpolicy.output.words import shortened
+
+Described = Mapping[str, Any]
 
 _COMMANDS = {"evaluation": "evaluate", "comparison": "compare", "improvement": "improve"}
-_PYTHON_ONLY = ("learner", "q")
-_MOST_FILES = 50
+_NO_OPTIONS = ("version", "files", "target")
+_MOST_FILES, _LONGEST_NAME = 50, 120
 
 
 @dataclass(frozen=True)
 class Recipe:
-    files: list[str]
-    """The log's first files; none if it was in memory."""
+    log: str | None
+    """Its first file; None if it was in memory."""
     code: str
     """A shell command, or Python where an input was an object."""
 
 
-def inputs(run: Mapping[str, Any]) -> list[str]:
+def inputs(run: Described) -> list[str]:
     """The files that a run read."""
     named = [*run["files"], *(run.get(role) for role in ("target", "behavior", "q"))]
-    return [name for name in named if name and os.path.isfile(name)]  # noqa: PTH113
+    return [name for name in named if name and os.access(name, os.F_OK)]
 
 
-def of(kind: str, results: Sequence[Evaluation]) -> Recipe:
-    first = results[0]
+def of(kind: str, results: Mapping[str, Evaluation]) -> Recipe:
+    first = next(iter(results.values()))
+    options = {
+        **first.run,
+        "gamma": first.gamma,
+        "level": first.level,
+        "guaranteed": first.guaranteed,
+    }
+    files = [name for name in options["files"] if "://" in name or os.access(name, os.F_OK)]
     options = {
         name: value
-        for name, value in first.run.items()
-        if name not in ("version", "files", "target")
+        for name, value in options.items()
+        if name not in _NO_OPTIONS and value is not False
     }
-    options |= {"gamma": first.gamma, "level": first.level}
-    options |= {"guaranteed": True} if first.guaranteed else {}
-    files = [name for name in first.run["files"] if "://" in name or os.path.exists(name)]  # noqa: PTH110
     shown = [*files[:_MOST_FILES], *["..."] * (len(files) > _MOST_FILES)]
-    targets = [each.run.get("target") for each in results] * (kind != "improvement")
-    objects = any(map(_is_object, [*targets, *options.values()])) or set(options) & {*_PYTHON_ONLY}
-    in_python = objects or not files or (kind == "comparison" and None in targets)
-    code = (_python if in_python else _shell)(_COMMANDS[kind], shown, targets, options)
-    return Recipe(files[:_MOST_FILES], code)
+    targets = {name: each.run.get("target") for name, each in results.items()}
+    needs_python = (
+        not files
+        or "q" in options
+        or any(map(_is_object, [*targets.values(), *options.values()]))
+        or (kind == "comparison" and None in targets.values())
+    )
+    write = _python if needs_python else _shell
+    return Recipe(files[0] if files else None, write(_COMMANDS[kind], shown, targets, options))
 
 
 def _is_object(described: object) -> bool:
     """A run knows an object only by its type, as in <DataFrame>."""
-    return (
-        isinstance(described, str)
-        and described[:1] + described[-1:] == "<>"
-        and described[1:-1].isidentifier()
-    )
+    return isinstance(described, str) and re.fullmatch(r"<\w+>", described) is not None
 
 
-def _shell(command: str, files: list[str], targets: list[Any], options: Mapping[str, Any]) -> str:
-    lines = [["offpolicy", command, *files], *(["--target", each] for each in targets if each)]
+def _shell(command: str, files: list[str], targets: Described, options: Described) -> str:
+    lines = [["offpolicy", command, *files]]
+    lines += [["--target", target] for target in targets.values() if target]
     lines += [flag for name, value in options.items() for flag in _flags(name, value)]
     return " \\\n  ".join(shlex.join(map(str, line)) for line in lines)
 
@@ -75,15 +84,18 @@ def _flags(name: str, value: Any) -> Iterator[list[Any]]:
         yield [flag] if value is True else [flag, value]
 
 
-def _python(function: str, files: list[str], targets: list[Any], options: Mapping[str, Any]) -> str:
+def _python(function: str, files: list[str], targets: Described, options: Described) -> str:
     def written(value: Any, stand_in: str) -> str:
         return stand_in if _is_object(value) else repr(value)
 
     arguments = [repr(files[0] if len(files) == 1 else files) if files else "log"]
     if function == "compare":
-        named = (written(each, f"target_{i + 1}") for i, each in enumerate(targets))
-        arguments.append(f"[{', '.join(named)}]")
-    elif any(targets):
-        options = {"target": targets[0], **options}
+        named = (
+            f"{shortened(name, _LONGEST_NAME)!r}: {written(target, f'target_{number}')}"
+            for number, (name, target) in enumerate(targets.items(), start=1)
+        )
+        arguments.append("{" + ", ".join(named) + "}")
+    else:
+        arguments += [written(target, "target") for target in targets.values() if target]
     arguments += [f"{name}={written(value, name)}" for name, value in options.items()]
     return f"offpolicy.{function}(\n" + "".join(f"    {each},\n" for each in arguments) + ")"
