@@ -142,7 +142,8 @@ def _judged(test: Evaluation, changed_states: int) -> tuple[bool, str]:
         f"({100 * test.level:g}% interval {low:+.3g} to {high:+.3g})"
     )
     if low > 0:
-        return True, f"The new policy is recommended: {lift}."
+        caveat = " Read the reasons for doubt first." * bool(test.reasons)
+        return True, f"The new policy is recommended: {lift}.{caveat}"
     advice = " More episodes may settle it." * (high > 0)
     return False, f"{none}. A candidate was tested, but {lift}, which is not above 0.{advice}"
 

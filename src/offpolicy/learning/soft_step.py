@@ -1,5 +1,6 @@
 """One soft step of policy improvement: π ∝ b · exp(η A), with A shrunk toward 0."""
 
+from bisect import bisect_left
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,12 +11,12 @@ from offpolicy.estimators.case import Case
 from offpolicy.estimators.extent import Endings
 from offpolicy.evaluation.passes import Job, fit_models
 from offpolicy.evaluation.question import Question
-from offpolicy.learning.returns import returns_from_here
 from offpolicy.learning.baseline import Baseline, row_weights
+from offpolicy.learning.returns import returns_from_here
 from offpolicy.log.log import Log
 from offpolicy.policies.forms import parse
 from offpolicy.policies.table import PolicyTable
-from offpolicy.support.arrays import Flags, Floats, Ints, divide
+from offpolicy.support.arrays import Array, Flags, Floats, Ints, divide
 
 # An action with fewer effective rows than this in a state keeps its probability there.
 ENOUGH_ROWS = 10
@@ -41,13 +42,13 @@ class Advantages:
         """From each row's weighted sample of Q, give or take a constant for its state."""
         size, state = len(table.prob), table.state
 
-        def by_state(values: Floats) -> Floats:
+        def by_state(values: Array) -> Array:
             return np.bincount(state, values)[state]
 
         total = np.bincount(entry, weight, size)
         rows = divide(total**2, np.bincount(entry, weight**2, size))
         trusted = rows > ENOUGH_ROWS - 1e-6
-        trusted &= by_state(trusted * 1.0) > 1
+        trusted &= by_state(trusted) > 1
         rows *= trusted
         mean = divide(np.bincount(entry, weight * gain, size), total)
         scatter = divide(np.bincount(entry, weight * (gain - mean[entry]) ** 2, size), total)
@@ -55,7 +56,7 @@ class Advantages:
         raw = (mean - by_state(share * mean)) * trusted
 
         # Empirical Bayes: what the raw advantages vary by beyond their noise is taken as real.
-        # One row of the whole log's scatter keeps a state with a few like rewards from looking sure.
+        # One row of the overall scatter keeps a state with a few like rewards from looking sure.
         overall = divide(rows @ scatter, rows.sum())
         noise = divide(by_state(rows * scatter) + overall, by_state(rows - trusted) + 1)
         free = trusted * (1 - share)
@@ -73,7 +74,7 @@ class Advantages:
 
 
 def soft_step(log: Log, baseline: Baseline, question: Question, held_out: int) -> PolicyTable:
-    """The step from which most lift is expected, counting only what `held_out` episodes can show."""
+    """The step with the most expected lift, counting only what `held_out` episodes will show."""
     table, gamma = baseline.table, question.gamma
     behavior = parse(baseline.behavior, "behavior", InMemory(log))[0]
     case = Case.of(log, table, behavior, gamma, question.seed)
@@ -87,56 +88,80 @@ def soft_step(log: Log, baseline: Baseline, question: Question, held_out: int) -
 
     firsts = log.starts[:-1]
     discount = gamma ** (np.arange(log.steps) - np.repeat(firsts, np.diff(log.starts)))
-    visits = np.bincount(table.state[entry], counts * discount, len(table.totals))[table.state]
-    visits = divide(visits, counts[firsts].sum())
-    usual = visits * table.prob * advantages.trusted
-    if not (typical := np.sqrt(divide(usual @ advantages.value**2, usual.sum()))):
-        return table
+    visited = np.bincount(table.state[entry], counts * discount, len(table.totals))
+    visits = divide(visited, counts[firsts].sum())[table.state]
+    forecast = _Forecast(
+        *(firsts, entry, np.log(np.maximum(ratio, 1e-300))),
+        *(counts[firsts], returns[firsts], held_out, question.level),
+    )
+    return replace(table, prob=_best_step(advantages, visits, forecast))
 
-    forecast = _Forecast(log.starts, counts[firsts], returns[firsts], held_out, question.level)
-    least_ess = _LEAST_ESS_SHARE * forecast.ess(forecast.weights(ratio))
-    best, most = advantages.tilted(_STRIDES[0] / typical), 0.0
-    for stride in _STRIDES:
-        prob = advantages.tilted(stride / typical)
-        weights = forecast.weights(ratio * (prob / table.prob)[entry])
-        if forecast.ess(weights) < least_ess:
-            break
-        lift = float(visits * (prob - table.prob) @ advantages.value)
-        if (expected := lift * forecast.chance_to_show(lift, weights)) > most:
+
+def _best_step(advantages: Advantages, visits: Floats, forecast: "_Forecast") -> Floats:
+    """`visits` are the behavior's discounted visits in an episode to each entry's state."""
+    before = advantages.table.prob
+    usual = visits * before * advantages.trusted
+    if not (typical := np.sqrt(divide(usual @ advantages.value**2, usual.sum()))):
+        return before
+    etas = (_STRIDES / typical).tolist()
+    least_ess = _LEAST_ESS_SHARE * forecast.ess(forecast.weights(np.ones(len(before))))
+
+    def too_far(eta: float) -> bool:
+        return forecast.ess(forecast.weights(advantages.tilted(eta) / before)) < least_ess
+
+    best, most = advantages.tilted(etas[0]), 0.0
+    for eta in reversed(etas[: bisect_left(etas, True, key=too_far)]):
+        prob = advantages.tilted(eta)
+        if (lift := float(visits * (prob - before) @ advantages.value)) <= most:
+            break  # A shorter step could not do better even if it were sure to be shown.
+        if (expected := lift * forecast.chance_to_show(lift, prob / before)) > most:
             best, most = prob, expected
-    return replace(table, prob=best)
+    return best
 
 
 @dataclass(frozen=True)
 class _Forecast:
     """How the test will go, judged from the learning episodes."""
 
-    starts: Ints
+    firsts: Ints
+    entry: Ints
+    log_ratio: Floats
+    """By row, of the baseline table to the behavior policy."""
     counts: Floats
     returns: Floats
     held_out: int
     level: float
 
-    def weights(self, ratio: Floats) -> Floats:
-        """Each episode's weight, scaled to a mean of 1."""
-        logs = np.add.reduceat(np.log(np.maximum(ratio, 1e-300)), self.starts[:-1])
+    def weights(self, change: Floats) -> Floats:
+        """Each episode's weight, with mean 1, once the table's entries change by these factors."""
+        logs = np.add.reduceat(self.log_ratio + np.log(change)[self.entry], self.firsts)
         weights = np.exp(logs - logs.max())
         return divide(weights, np.average(weights, weights=self.counts))
 
     def ess(self, weights: Floats) -> float:
         return float(divide(self.counts.sum() ** 2, np.square(self.counts * weights).sum()))
 
-    def chance_to_show(self, lift: float, weights: Floats) -> float:
+    def chance_to_show(self, lift: float, change: Floats) -> float:
         """That the interval of a true lift of this size lies above 0."""
+        weights = self.weights(change)
         centered = self.returns - np.average(self.returns, weights=self.counts)
         terms = self.counts / self.counts.mean() * (weights - 1) * centered
         # Intervals also allow for an unseen episode with the heaviest weight and the worst return.
-        phantom = (weights.max() - 1) * -centered.min() / self.held_out
-        error = _CAUTION[0] * terms.std() / np.sqrt(self.held_out) + _CAUTION[1] * phantom
+        phantom = max(_heaviest(weights) - 1, 0) * -centered.min() / self.held_out
+        error = terms.std() / np.sqrt(self.held_out) + phantom
         return float(ndtr(divide(lift, error, np.inf) - ndtri((1 + self.level) / 2)))
 
 
-_CAUTION = 1.0, 1.0
+def _heaviest(weights: Floats) -> float:
+    """The heaviest weight in ten such logs.
+
+    The heaviest in this one is mostly luck. The 10th and the 100th tell how the tail grows with
+    each factor of ten in rarity.
+    """
+    if len(weights) < 1000:
+        return float(weights.max())
+    far, near = np.partition(weights, (-10, -100))[[-10, -100]]
+    return float(far * divide(far, near, 1.0) ** 2)
 
 
 def _gains(case: Case, job: Job, returns: Floats) -> Floats:

@@ -1,6 +1,6 @@
 """A result as tables and sentences, for the terminal and the notebook to lay out."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,7 +20,7 @@ _CURVE_ROWS = 10
 @dataclass(frozen=True)
 class Grid:
     header: tuple[str, ...]
-    rows: list[tuple[str, ...]]
+    rows: Sequence[tuple[str, ...]]
     leads: bool = False
     """Its first row is the answer."""
 

@@ -48,8 +48,8 @@ class Learner:
         if self._textbook:
             learn_textbook(*rows, *table, self._mass_levels, taken["behavior_prob"])
         else:
-            numbers = self.episodes + np.arange(1, played.episodes + 1)
-            learn_retrace(*rows, *table, numbers**_FORGETTING)
+            numbers = self.episodes + np.arange(1, played.episodes + 1, dtype=np.float64)
+            learn_retrace(*rows, *table, frozen(numbers**_FORGETTING))
         self._behavior.cache_clear()
         self.episodes += played.episodes
         return played, expected

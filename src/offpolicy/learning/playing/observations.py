@@ -73,7 +73,7 @@ class Observations:
         return list(product(*self.ranges) if self.names else self.ranges[0])
 
     def columns(self, seen: Sequence[Seen]) -> dict[str, Any]:
-        """`state` where there are states, and `obs_0`, `obs_1`, ... where there are several numbers."""
+        """`state` where there are states, and `obs_0`, `obs_1`, ... for all but a Discrete."""
         if not self.names:
             return {"state": np.array(seen, np.int64)} if self.are_states else {}
         numbers = np.array(seen).reshape(len(seen), len(self.names)).T
@@ -83,6 +83,14 @@ class Observations:
         joined = pl.select(pl.concat_str(map(pl.Series, numbers), separator=",")).to_series()
         state = joined if len(parts) > 1 else numbers[0]
         return {"state": state, **dict(zip(self.aliases, numbers, strict=False)), **parts}
+
+    def row(self, seen: Seen, step: int) -> pl.DataFrame:
+        """`step` and the `columns` of one observation."""
+        if self.are_states:
+            return pl.DataFrame({"step": [step], **self.columns([seen])})
+        # Vectors never repeat, so this runs at every step. By rows it takes a third of the time.
+        schema = {"step": pl.Int64, **dict.fromkeys(self.names, pl.Float64)}
+        return pl.DataFrame([(step, *seen)], schema, orient="row")
 
 
 def label(state: Seen) -> str:

@@ -21,7 +21,8 @@ from offpolicy.learning.playing.actors import (
 from offpolicy.learning.playing.observations import Seen, label
 from offpolicy.learning.playing.player import Player
 from offpolicy.learning.ppo.environments import spaces_of
-from offpolicy.log.labels import as_text, keys_of, match
+from offpolicy.log.cells import as_text
+from offpolicy.log.labels import keys_of, match
 from offpolicy.log.layout import Layout, ReadOptions, lay_out
 from offpolicy.policies import rowwise
 from offpolicy.policies.forms import parse
@@ -141,7 +142,7 @@ def _from_function(function: Callable[[pl.DataFrame], Any], player: Player) -> D
     named = cache(lambda header: _as_offered(keys_of(header), player, f"The answer of {name}"))
 
     def ask(seen: Seen, step: int) -> Distribution:
-        row = pl.DataFrame({"step": [step], **player.observations.columns([seen])})
+        row = player.observations.row(seen, step)
         try:
             answer = function(row)
         except pl.exceptions.ColumnNotFoundError as error:
