@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from offpolicy.support.errors import InputError
+from offpolicy.support.version import __version__
 
 if TYPE_CHECKING:
     from offpolicy import plot, worlds
@@ -21,8 +22,6 @@ if TYPE_CHECKING:
     from offpolicy.learning.improve import Improvement, improve
     from offpolicy.log.log import Log
     from offpolicy.log.reading import read_log
-
-__version__ = "0.1.0"
 
 _MODULES = {"losses": "learning.losses", "plot": "plot", "ppo": "learning.ppo", "worlds": "worlds"}
 _HOMES = {
@@ -48,6 +47,7 @@ __all__ = [
     "InputError",
     "Log",
     "ValueTable",
+    "__version__",
     "action_values",
     "collect",
     "compare",

@@ -47,6 +47,7 @@ class Assessment:
         self.summary, self.level = summary, evidence.resample.level
         self._as_logged, self._refits = as_logged, refits
         self._draws: dict[str, Draws] = {}
+        self._bands: dict[str, Band] = {}
         returns = np.array(self.summary.extent.returns)
         if declared and not self.summary.endings.unfinished and beyond(returns, declared).any():
             worst = returns[beyond(returns, declared)][0]
@@ -58,18 +59,28 @@ class Assessment:
             self._draws[name] = self._with_refits(name, found)
         return self._draws[name]
 
-    def band(self, draws: Draws) -> Band:
-        return Band.of(draws, self.allowance, self.evidence.resample.stretch)
+    def band(self, name: str) -> Band:
+        if name not in self._bands:
+            stretch = self.evidence.resample.stretch
+            self._bands[name] = Band.of(self.draws(name), self.allowance, stretch)
+        return self._bands[name]
+
+    @cached_property
+    def logged_mean(self) -> float:
+        return float(self.summary.episodes.logged.sum() / self.summary.episodes.count.sum())
 
     @cached_property
     def logged(self) -> Band:
         draws = sampling.logged(self.evidence)
         share, gained = self._tails(self._as_logged)
-        returns = self.declared or self.summary.extent.returns
-        allowance = Allowance(returns, self.allowance.possible, 0.0, share)
+        allowance = replace(
+            self.allowance,
+            likely=self.declared or self.summary.extent.returns,
+            outside=0.0,
+            unfinished=share,
+        )
         band = Band.of(draws, allowance, self.evidence.resample.stretch)
-        assert band.value is not None
-        return band.moved_to(band.value + gained)
+        return band.moved_to(self.logged_mean + gained)
 
     @cached_property
     def unfinished(self) -> tuple[float, float]:
@@ -78,7 +89,7 @@ class Assessment:
 
     @cached_property
     def outside(self) -> float | None:
-        """The share of the target's episodes that leave the behavior's support, if both are tables."""
+        """The share of the target's episodes that leave the support, if both are tables."""
         if (sums := self.summary.streams.get("outside")) is None:
             return None
         share = self.evidence.mean(sums.per_decision + sums.start)[0]
@@ -86,17 +97,19 @@ class Assessment:
 
     @cached_property
     def allowance(self) -> Allowance:
-        extent, gamma = self.summary.extent, self.evidence.gamma
-        possible = likely = self.declared or extent.possible(gamma, self.summary.endings)
-        if self.declared is None:
-            # Rewards add up, so a better policy's returns may lie beyond all that were logged.
-            logged = self.evidence.mean(self.summary.episodes.logged)[0]
-            guesses = [model.solution.value for model in self.models.values()]
-            guesses += [self.draws("wpdis").value or logged] if extent.dense else []
-            down, up = hull(0.0, *(guess - logged for guess in guesses))
-            low, high = extent.returns
-            likely = max(low + down, possible[0]), min(high + up, possible[1])
-        return Allowance(likely, possible, self.outside or 0.0, self.unfinished[0])
+        extent, shares = self.summary.extent, (self.outside or 0.0, self.unfinished[0])
+        if self.declared:
+            return Allowance(self.declared, self.declared, (-math.inf, math.inf), *shares)
+        possible = extent.possible(self.evidence.gamma, self.summary.endings)
+        # Rewards add up, so a better policy's returns may lie beyond all that were logged.
+        guesses = [model.solution.value for model in self.models.values()]
+        guesses += [self.draws("wpdis").value or self.logged_mean] if extent.dense else []
+        down, up = hull(0.0, *(guess - self.logged_mean for guess in guesses))
+        low, high = extent.returns
+        likely = max(low + down, possible[0]), min(high + up, possible[1])
+        # The extremes of a sum of many rewards are luck, which a heavy episode has no more of.
+        below, above = extent.moments.reach
+        return Allowance(likely, possible, (2 * below - up, 2 * above - down), *shares)
 
     @cached_property
     def weights(self) -> Floats:
@@ -113,7 +126,7 @@ class Assessment:
         # Weights near 1 move an unseen episode's share little, however they differ.
         floor = 1 / math.sqrt(self.summary.episodes.episodes)
         spread = max(np.linalg.norm(self.weights - even), np.linalg.norm(theirs - even), floor)
-        return min(apart / float(spread), 1.0)
+        return min(apart / float(spread), 1.0) if apart > 1e-12 else 0.0
 
     def _tails(self, sums: StepSums | None) -> tuple[float, float]:
         endings = self.summary.endings

@@ -73,8 +73,8 @@ class Counts:
         by_pair = np.zeros((len(cells), PAIR_SUMS + FOLDS))
         by_edge = np.zeros((len(edges), 1 + FOLDS))
         episodes = block.starts, frozen(fold, np.int64), frozen(weights)
-        rows = pair, edge, frozen(chances[0]), frozen(chances[1]), frozen(reward)
-        sum_transitions(*episodes, *rows, by_ratio, by_pair, by_edge)
+        target, behavior, reward = map(frozen, (*chances, reward))
+        sum_transitions(*episodes, pair, edge, target, behavior, reward, by_ratio, by_pair, by_edge)
         used, taken = by_pair[:, 0] > 0, by_edge[:, 0] > 0
         source, following = np.divmod(edges[taken], width)
         following[following >= width - _SPECIAL] -= width
@@ -112,11 +112,11 @@ class Counts:
 
     @property
     def rows(self) -> Floats:
-        return self.by_pair[0]
+        return self.by_pair[0, :]
 
     @property
     def begun(self) -> Floats:
-        return self.by_pair[5]
+        return self.by_pair[5, :]
 
     @property
     def rewards(self) -> Floats:

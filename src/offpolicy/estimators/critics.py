@@ -26,6 +26,8 @@ class Guesses:
     """[row]: the mean of Q over the target's actions."""
     pair: Ints | None = None
     """[row]: the pair in a tabular model."""
+    in_sample: "Guesses | None" = None
+    """That model's guesses when it is fitted to these rows too."""
 
     def residuals(self, starts: Ints, reward: Array, gamma: float) -> Floats:
         """δ = r + γ V(next row) − Q, with nothing after an episode's last row."""
@@ -39,6 +41,13 @@ class Guesses:
 
 class Critic(Protocol):
     def on(self, case: Case) -> Callable[[Block, Batch], Guesses]: ...
+
+
+class OwnCritic(Critic, Protocol):
+    """One that the user brings, as values or as a learner."""
+
+    @property
+    def needs_every_action(self) -> bool: ...
 
 
 @dataclass(frozen=True)
@@ -84,41 +93,52 @@ class TabularCritic:
     def _pair_at(self) -> Lookup:
         return Lookup(self.cells, len(self.states) * len(self.actions))
 
-    def _pairs(self, state: Ints, action: Ints) -> Ints:
+    def pairs(self, state: Ints, action: Ints) -> Ints:
         """Places in the Q table, where an unseen action has its state's."""
         pair = self._pair_at(state * len(self.actions) + np.maximum(action, 0))
         return np.where((pair >= 0) & (action >= 0), pair, len(self.cells) + state)
 
-    def on(self, case: Case) -> Callable[[Block, Batch], Guesses]:
-        log, target = case.log, case.target
+    def on(self, case: Case) -> "_Reader":
+        return _Reader(self, case)
+
+
+class _Reader:
+    """A tabular critic's values at the rows of one log."""
+
+    def __init__(self, critic: TabularCritic, case: Case) -> None:
+        self._critic, self._log, log, target = critic, case.log, case.log, case.target
         # A key that the model lacks labels no row, so any place serves for it.
-        state_of = np.maximum(positions(log.states.keys, self.states), 0)
-        choices = None if self.pooled or target.by_state or not target.choices else target.choices()
-        if self.pooled:
-            pair_of = self._pairs(state_of, np.zeros_like(state_of))
+        self._state_of = np.maximum(positions(log.states.keys, critic.states), 0)
+        if critic.pooled:
+            self._pair_of = critic.pairs(self._state_of, np.zeros_like(self._state_of))
         else:
-            action_of = positions(log.actions.keys, self.actions)
-            pair_of = self._pairs(state_of[log.pairs.state], action_of[log.pairs.action])
-        choice_of = None if choices is None else positions(choices.keys, self.actions)
+            action_of = positions(log.actions.keys, critic.actions)
+            self._pair_of = critic.pairs(
+                self._state_of[log.pairs.state], action_of[log.pairs.action]
+            )
+        self._choices = None
+        if target.choices and not (critic.pooled or target.by_state):
+            choices = target.choices()
+            self._choices = choices, positions(choices.keys, critic.actions)
 
-        def guess(block: Block, batch: Batch) -> Guesses:
-            fold = batch.group % FOLDS
+    def __call__(self, block: Block, batch: Batch) -> Guesses:
+        """Cross-fitted, with those of the model fitted to everything attached."""
+        critic, fit = self._critic, self._critic.fit
+        own = self._log.states.codes[block.rows]
+        pair = self._pair_of.take(own if critic.pooled else self._log.pairs.codes(block.rows))
+        state, fold = self._state_of.take(own), batch.group % FOLDS
 
-            def values(table: Floats, codes: Ints) -> Floats:
-                found = np.empty(len(codes))
-                look_up(batch.starts, fold, self.fit.slot_at, table, codes, found)
-                return found
+        def values(table: Floats, codes: Ints) -> Floats:
+            found = np.empty((2, len(codes)))
+            look_up(batch.starts, fold, fit.slot_at, table, codes, found)
+            return found
 
-            own = log.states.codes[block.rows]
-            pair = pair_of.take(own if self.pooled else log.pairs.codes(block.rows))
-            state = state_of.take(own)
-            if choices is None or choice_of is None:
-                return Guesses(values(self.fit.q, pair), values(self.fit.v, state), pair)
-            v = np.zeros(len(state))
+        q, v = values(fit.q, pair), values(fit.v, state)
+        if self._choices is not None:
+            choices, action_of = self._choices
+            v[0] = 0
             for codes, probs in zip(
                 choices.codes[block.rows].T, choices.probs[block.rows].T, strict=True
             ):
-                v += probs * values(self.fit.q, self._pairs(state, choice_of[codes]))
-            return Guesses(values(self.fit.q, pair), v, pair)
-
-        return guess
+                v[0] += probs * values(fit.q, critic.pairs(state, action_of[codes]))[0]
+        return Guesses(q[0], v[0], pair, Guesses(q[1], v[1]))

@@ -32,7 +32,7 @@ def diagnose(evidence: Evidence, unsupported: float | None = None) -> Diagnostic
     weight = float(sums.weight.sum())
     fit = fit_tail(sums.heaviest, sums.episodes)
     return Diagnostics(
-        ess=weight**2 / float(sums.squares[0]) if weight else 0.0,
+        ess=evidence.ess,
         mean_weight=float(unscaled(weight / sums.count.sum(), sums.level)),
         max_weight_share=float(sums.heaviest.max()) / weight if weight else None,
         pareto_k=None if fit is None else fit[0],

@@ -1,5 +1,6 @@
 """How far a log's rewards and episodes reach, and how its episodes end."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -65,27 +66,71 @@ class Endings:
 
 
 @dataclass(frozen=True)
+class Moments:
+    """The count and mean of the logged returns, and their summed squared and cubed deviations."""
+
+    count: int
+    mean: float
+    second: float
+    third: float
+
+    @staticmethod
+    def of(values: Floats) -> "Moments":
+        deviations = values - (mean := float(values.mean()))
+        squares = np.square(deviations)
+        third = float(np.einsum("i,i", squares, deviations))
+        return Moments(len(values), mean, float(squares.sum()), third)
+
+    def __add__(self, other: "Moments") -> "Moments":
+        count = self.count + other.count
+        mean = self.mean + (other.mean - self.mean) * other.count / count
+        second = third = 0.0
+        for part in (self, other):
+            off = part.mean - mean
+            second += part.second + part.count * off**2
+            third += part.third + 3 * off * part.second + part.count * off**3
+        return Moments(count, mean, second, third)
+
+    @property
+    def reach(self) -> tuple[float, float]:
+        """How far below and above the mean lie the two values that would have these same moments.
+
+        For clicks they are 0 and 1, however rare; for a sum of many rewards, a standard deviation.
+        """
+        skew = self.third / self.second / 2 if self.second else 0.0
+        half = math.sqrt(self.second / self.count + skew * skew)
+        return skew - half, skew + half
+
+
+@dataclass(frozen=True)
 class Extent:
     rewards: tuple[float, float]
     returns: tuple[float, float]
     """Least and greatest, the partial returns of unfinished episodes among them."""
+    moments: Moments
     dense: bool
     """Some episode has more than one reward other than 0."""
+    paid_early: bool
+    """Some episode has such a reward before its last step."""
 
     @staticmethod
     def of(batch: Batch, reward: Array, returns: Floats) -> "Extent":
-        dense = batch.longest > 1 and np.count_nonzero(reward != 0) > np.count_nonzero(returns != 0)
-        return Extent(
-            (float(reward.min()), float(reward.max())),
-            (float(returns.min()), float(returns.max())),
-            bool(dense),
-        )
+        dense = paid_early = False
+        if batch.longest > 1:
+            paid = reward != 0
+            payments = np.count_nonzero(paid)
+            dense = bool(payments > np.count_nonzero(returns))
+            paid_early = bool(payments > np.count_nonzero(paid[batch.starts[1:] - 1]))
+        ranges = ((float(values.min()), float(values.max())) for values in (reward, returns))
+        return Extent(next(ranges), next(ranges), Moments.of(returns), dense, paid_early)
 
     def __add__(self, other: "Extent") -> "Extent":
         return Extent(
             hull(*self.rewards, *other.rewards),
             hull(*self.returns, *other.returns),
+            self.moments + other.moments,
             self.dense or other.dense,
+            self.paid_early or other.paid_early,
         )
 
     def possible(self, gamma: float, endings: Endings) -> tuple[float, float]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from numbers import Real
 from typing import Any
 
@@ -13,7 +14,7 @@ from offpolicy.estimators.critics import Guesses
 from offpolicy.estimators.sums import Batch
 from offpolicy.log.labels import match
 from offpolicy.log.layout import Layout
-from offpolicy.log.log import Block, Log
+from offpolicy.log.log import Block
 from offpolicy.policies.rowwise import by_action, in_log_order
 from offpolicy.policies.table import PolicyTable
 from offpolicy.policies.tabulate import as_array, is_array, tabulate
@@ -23,15 +24,28 @@ from offpolicy.support.errors import InputError, listing
 
 @dataclass(frozen=True)
 class GivenCritic:
-    """Q as a table in any of a policy's forms, an array [rows, actions], a function, or a number."""
+    """Q as a table in a policy's forms, an array [rows, actions], a function, or a number."""
 
     q: Any
     layout: Layout
 
+    @cached_property
+    def constant(self) -> float | None:
+        """Q, if it is one number throughout. Its mean under any target is then known."""
+        if not (isinstance(self.q, Real) or is_array(self.q)):
+            return None
+        values = as_array(self.q, "q").ravel()
+        same = len(values) and np.isfinite(values[0]) and values[0] == values[-1]
+        return float(values[0]) if same and (values == values[0]).all() else None
+
+    @property
+    def needs_every_action(self) -> bool:
+        return self.constant is None
+
     def on(self, case: Case) -> Callable[[Block, Batch], Guesses]:
         log, q = case.log, self.q
-        if isinstance(q, Real):
-            return lambda _, batch: Guesses(*[np.full(len(batch.ratio), float(q))] * 2)
+        if (constant := self.constant) is not None:
+            return lambda _, batch: Guesses(*np.full((2, len(batch.ratio)), constant))
         if callable(q):
             return _by_row(case, *by_action(q(log.to_polars()), log, "q"))
         if is_array(q) and (values := as_array(q, "q")).ndim > 1 and self._by_row(values, case):
@@ -81,7 +95,7 @@ def _guesser(
     assert target.choices is not None
     logged = _columns(log.actions.keys, log.actions.present, actions)
 
-    def mean(log: Log, first: Ints, rows: slice) -> Floats:
+    def mean(first: Ints, rows: slice) -> Floats:
         chosen = column.take(choices.codes[rows]) + first[:, None]
         return np.asarray(np.einsum("rk,rk->r", flat.take(chosen), choices.probs[rows]))
 
@@ -91,7 +105,7 @@ def _guesser(
     def guess(block: Block, _: Batch) -> Guesses:
         first = firsts(block.rows)
         q = flat.take(first + logged.take(log.actions.codes[block.rows]))
-        return Guesses(q, mean(log, first, block.rows))
+        return Guesses(q, mean(first, block.rows))
 
     return guess
 

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -11,15 +12,19 @@ from offpolicy.support.arrays import Floats
 
 Interval = tuple[float, float]
 
+_ANYTHING = (-math.inf, math.inf)
+
 
 @dataclass(frozen=True)
 class Allowance:
     """What is assumed of the returns that the log does not show."""
 
     likely: Interval
-    """Where the return of an unseen episode lies."""
+    """Where the return of any unseen episode lies."""
     possible: Interval
     """Where the value itself must lie."""
+    reach: Interval = _ANYTHING
+    """How far from the value the phantom's return lies, within `likely`."""
     outside: float = 0.0
     """The share of the target's episodes that is known to leave the behavior's support."""
     unfinished: float = 0.0
@@ -38,42 +43,59 @@ class Band:
 
     @staticmethod
     def of(draws: Draws, allowance: Allowance, stretch: float) -> "Band":
-        value, samples = draws.value, draws.samples
-        if value is None or not math.isfinite(value) or not np.abs(samples).max() < 1e120:
-            nothing, anything = np.zeros(len(samples)), (-math.inf, math.inf)
+        value = draws.value
+        if value is None or not (math.isfinite(value) and np.abs(draws.samples).max() < 1e120):
+            zeros = np.zeros(len(draws.samples))
             known = None if value is None or math.isnan(value) else value
-            return Band(known, nothing, (nothing, nothing), anything, allowance.possible)
-        samples = value + stretch * (samples - value)
+            return Band(known, zeros, (zeros, zeros), _ANYTHING, allowance.possible)
         low, high = allowance.likely
-        credited = 0.0 if draws.ordinary else value
-        down, up = min(low - credited, 0.0), max(high - credited, 0.0)
         missing = max(draws.unseen.missing, allowance.outside)
+        share = (1 - missing) * draws.unseen.phantom
+        if draws.ordinary:  # Nothing makes room for the phantom: it comes on top.
+            samples, credited = value + stretch * (draws.samples - value), 0.0
+            share /= np.maximum(1 - share, 0.01)
+        else:
+            samples, credited = value + (1 - missing) * stretch * (draws.samples - value), value
+        center = min(max(value, low), high)
+        worst, best = max(low, center + allowance.reach[0]), min(high, center + allowance.reach[1])
+        if draws.ordinary:
+            phantom = share * min(worst, 0.0), share * max(best, 0.0)
+        else:
+            phantom = share * (min(worst, value) - samples), share * (max(best, value) - samples)
         tails = hull(0.0, low, high)
         slack = (
-            missing * down + allowance.unfinished * tails[0],
-            missing * up + allowance.unfinished * tails[1],
+            missing * min(low - credited, 0.0) + allowance.unfinished * tails[0],
+            missing * max(high - credited, 0.0) + allowance.unfinished * tails[1],
         )
-        share = (1 - missing) * draws.unseen.phantom
-        if draws.ordinary:
-            phantom = (
-                share / np.maximum(1 - share, 0.01) * down,
-                share / np.maximum(1 - share, 0.01) * up,
-            )
-        else:
-            samples = value + (1 - missing) * (samples - value)
-            phantom = share * (low - samples), share * (high - samples)
         return Band(value, samples, phantom, slack, allowance.possible)
 
-    def interval(self, level: float) -> Interval:
-        if self.value is None:
-            return self.possible
-        low = quantile(self.samples + self.phantom[0], (1 - level) / 2) + self.slack[0]
-        high = quantile(self.samples + self.phantom[1], (1 + level) / 2) + self.slack[1]
-        least, most = self.possible
-        return hull(min(max(low, least), most), max(min(high, most), least), self.value)
+    @cached_property
+    def _ends(self) -> tuple[Floats, Floats]:
+        return np.sort(self.samples + self.phantom[0]), np.sort(self.samples + self.phantom[1])
 
-    def moved_to(self, value: float) -> "Band":
-        """The same interval, around a better guess within it."""
+    def _quantiles(self, level: float) -> Interval:
+        low, high = self._ends
+        tail = (1 - level) / 2
+        return quantile(low, tail) + self.slack[0], quantile(high, 1 - tail) + self.slack[1]
+
+    def interval(self, level: float, *, hold_value: bool = True) -> Interval:
+        """Within the possible values, but with `hold_value` stretched to an estimate beyond."""
+        least, most = self.possible
+        ends = [min(max(end, least), most) for end in self._quantiles(level)]
+        return hull(*ends, self.value) if hold_value and self.value is not None else hull(*ends)
+
+    def width(self) -> float:
+        """At 95%, before it is cut to the possible values."""
+        low, high = self._quantiles(0.95)
+        return high - low
+
+    @property
+    def allowed(self) -> float:
+        """About how much of the interval's width comes from the range of returns."""
+        return float((self.phantom[1] - self.phantom[0]).mean()) + self.slack[1] - self.slack[0]
+
+    def moved_to(self, value: float | None) -> "Band":
+        """The same resamples, with a better guess at the value."""
         return replace(self, value=value)
 
     def stretched(self, factor: float) -> "Band":
@@ -81,32 +103,24 @@ class Band:
         phantom = factor * self.phantom[0], factor * self.phantom[1]
         return replace(self, samples=center + factor * (self.samples - center), phantom=phantom)
 
-    @property
-    def allowed(self) -> float:
-        """About how much of the interval's width comes from the range of returns."""
-        return float((self.phantom[1] - self.phantom[0]).mean()) + self.slack[1] - self.slack[0]
-
     def minus(self, other: "Band", unlike: float) -> "Band":
         """The paired difference. `unlike`, from 0 to 1, is how far apart the two's weights are.
 
         Policies that weigh episodes alike would weigh an unseen episode alike too.
         """
         possible = self.possible[0] - other.possible[1], self.possible[1] - other.possible[0]
+        slack = self.slack[0] - other.slack[1], self.slack[1] - other.slack[0]
         if self.value is None or other.value is None:
-            return Band(None, self.samples, self.phantom, self.slack, possible)
-        down = np.minimum(self.phantom[0], -other.phantom[1])
-        up = np.maximum(self.phantom[1], -other.phantom[0])
-        return Band(
-            self.value - other.value,
-            self.samples - other.samples,
-            (unlike * down, unlike * up),
-            (self.slack[0] - other.slack[1], self.slack[1] - other.slack[0]),
-            possible,
-        )
+            return Band(None, self.samples, self.phantom, _ANYTHING, possible)
+        value, samples = self.value - other.value, self.samples - other.samples
+        if max(abs(value), np.abs(samples).max()) <= 1e-11 * np.abs(self.samples).max():
+            value, samples = 0.0, 0.0 * samples  # Rounding must not pass for a difference.
+        down = unlike * np.minimum(self.phantom[0], -other.phantom[1])
+        up = unlike * np.maximum(self.phantom[1], -other.phantom[0])
+        return Band(value, samples, (down, up), slack, possible)
 
 
-def quantile(values: Floats, share: float) -> float:
-    place = min(max(share * (len(values) + 1) - 1, 0.0), len(values) - 1.0)
-    below, above = math.floor(place), math.ceil(place)
-    ordered = np.sort(values)
-    return float(ordered[below] + (place - below) * (ordered[above] - ordered[below]))
+def quantile(ordered: Floats, share: float) -> float:
+    place = min(max(share * (len(ordered) + 1) - 1, 0.0), len(ordered) - 1.0)
+    below, above = ordered[math.floor(place)], ordered[math.ceil(place)]
+    return float(below + (place % 1) * (above - below))

@@ -24,7 +24,7 @@ class Chain:
         state, size = counts.pair_state, len(counts.states)
         by_edge = folds @ counts.by_edge
         self.visits = np.bincount(counts.edge_pair, by_edge, len(state))
-        moves = np.bincount(counts.edge_pair, by_edge * fit.observed, len(state))
+        moves, self._moves = fit.moves(by_edge)
         lean *= counts.by_edge.sum() / counts.rows.sum() or 1.0
 
         # Pair averages lean on their state's, and state averages on the whole log's.
@@ -36,7 +36,7 @@ class Chain:
         self.pair_reward = (rewards + lean * self.state_reward[state]) / (self.visits + lean)
         self.reward = fit.under_target(self.pair_reward, self.state_reward)
 
-        self._lean, self._moves = lean, by_edge[fit.onward]
+        self._lean = lean
         self._per_pair = 1 / (moves + lean)
         self._per_state = 1 / (np.bincount(state, moves, size) + lean)
         self._anywhere = np.bincount(fit.next_state, self._moves, size) / (moves.sum() + lean)
@@ -55,7 +55,7 @@ class Chain:
         return self._step.transposed().sums(start, np.array([steps]), 1e-4, roughly=True)[0]
 
     def backed_up(self, ahead: Floats) -> tuple[Floats, Floats]:
-        """Q of each pair, and of an action unseen in each state, from V one step later: [_, slot]."""
+        """Q of each pair, and of each state's unseen actions, from V [state, slot] a step later."""
         fit = self._fit
         fit.transitions.data = self._moves
         summed = fit.transitions @ ahead
@@ -83,7 +83,7 @@ class Solution:
 
 @dataclass(frozen=True)
 class CrossFit:
-    """Values from models that each lack one fold, for that fold's episodes."""
+    """Values from models that each lack one fold, for that fold's episodes; last, from all."""
 
     q: Floats
     """[fold, slot, pair], followed along the last axis by an unseen action in each state."""
@@ -91,6 +91,8 @@ class CrossFit:
     """[fold, slot, state]."""
     slot_at: Ints
     """[step]: values depend on the step where there is a horizon."""
+    rounding: float
+    """How far the last model's values may be from its exact ones."""
 
 
 class Model:
@@ -104,9 +106,6 @@ class Model:
         self.rest = np.where(covered < 1 - 1e-9, 1 - covered, 0.0)
 
         self.horizon = counts.endings.horizon
-        self.observed = (
-            counts.edge_next > UNSEEN if self.horizon is None else counts.edge_next >= END
-        )
         onward = np.flatnonzero(counts.edge_next >= 0)
         self.onward = onward[np.argsort(counts.edge_pair[onward], kind="stable")]
         self.from_pair = counts.edge_pair[self.onward]
@@ -114,6 +113,18 @@ class Model:
         self.next_state = frozen(counts.edge_next[self.onward], np.int64)
         affordable = int(most_work / (len(onward) + 4 * size))
         self.most_sweeps = min(affordable, 20_000 + 2 * counts.endings.longest)
+
+    def moves(self, by_edge: Floats) -> tuple[Floats, Floats]:
+        """How many of each pair's rows show what follows them, and each onward edge's count."""
+        counts, pairs, onward = self.counts, len(self.target), by_edge[self.onward]
+        # With a horizon, no row at its end shows anything. Without, cut rows went on like the rest.
+        shown = counts.edge_next >= (END if self.horizon else UNSEEN + 1)
+        moves = np.bincount(counts.edge_pair, by_edge * shown, pairs)
+        if self.horizon or not counts.endings.cut:
+            return moves, onward
+        cut = np.bincount(counts.edge_pair, by_edge * ~shown, pairs)
+        went_on = np.bincount(self.from_pair, onward, pairs)
+        return moves + cut * (went_on > 0), onward * (1 + divide(cut, went_on))[self.from_pair]
 
     def under_target(self, of_pair: Floats, of_unseen: Floats) -> Floats:
         """[state]: the mean over the target's actions."""
@@ -135,7 +146,7 @@ class Model:
 
     def solve(self) -> Solution:
         """The target's value. A chain that never ends is stopped at the longest logged length."""
-        counts, chain = self.counts, Chain(self, np.ones(FOLDS), _NO_LEAN)
+        counts, chain = self.counts, self._whole
         steps, values = self._values(chain, np.array([self.horizon or OPEN]), 1e-12)
         state, episodes = counts.pair_state, counts.begun.sum()
         start = np.bincount(state, counts.begun, len(self.rest)) / episodes
@@ -153,18 +164,23 @@ class Model:
 
     def cross_fit(self) -> CrossFit:
         pairs, size, longest = len(self.target), len(self.rest), self.counts.endings.longest
-        slots = min(self.horizon or 1, max(_MOST_Q_ENTRIES // (FOLDS * (pairs + size)), 1))
+        chains = [*(Chain(self, np.arange(FOLDS) != k, _LEAN) for k in range(FOLDS)), self._whole]
+        slots = min(self.horizon or 1, max(_MOST_Q_ENTRIES // (len(chains) * (pairs + size)), 1))
         # Where every step's values would not fit, neighboring steps share theirs.
         slot_at = np.arange(longest)[::-1] * slots // longest
         after = (2 * np.arange(slots) + 1) * longest // (2 * slots) if self.horizon else [OPEN]
-        q, v = np.empty((FOLDS, slots, pairs + size)), np.empty((FOLDS, slots, size))
-        for fold in range(FOLDS):
-            chain = Chain(self, np.arange(FOLDS) != fold, _LEAN)
-            of_pair, of_unseen = chain.backed_up(self._values(chain, np.array(after), 1e-5)[1].T)
+        q, v = np.empty((len(chains), slots, pairs + size)), np.empty((len(chains), slots, size))
+        for fold, chain in enumerate(chains):
+            ahead = self._values(chain, np.array(after), 1e-8 if chain is self._whole else 1e-4)[1]
+            of_pair, of_unseen = chain.backed_up(ahead.T)
             q[fold, :, :pairs], q[fold, :, pairs:] = of_pair.T, of_unseen.T
             of_pair *= self.target[:, None]
             v[fold] = (self.by_state @ of_pair + self.rest[:, None] * of_unseen).T
-        return CrossFit(q, v, frozen(slot_at, np.int64))
+        return CrossFit(q, v, frozen(slot_at, np.int64), 1e-7 * float(np.abs(v[-1]).max()))
+
+    @cached_property
+    def _whole(self) -> Chain:
+        return Chain(self, np.ones(FOLDS), _NO_LEAN)
 
     def _values(self, chain: Chain, steps: Ints, tolerance: float) -> tuple[int, Floats]:
         try:

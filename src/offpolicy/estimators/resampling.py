@@ -10,7 +10,11 @@ from scipy.special import ndtri, stdtrit
 from offpolicy.estimators.sums import GROUPS, EpisodeSums, StepSums
 from offpolicy.support.arrays import Array, Floats, divide, frozen
 
-TUNE = dict(shape=1.0, z0=2.0, z1=4.0)
+# The phantom episode's weight, as a share of the heaviest seen. With no click among n rounds it
+# bounds the rate by 2.8 / n, between the Jeffreys bound (2.5) and Clopper and Pearson's (3.7).
+PHANTOM = 0.75
+# A shortfall of the mean weight counts from the first of these standard errors, fully at the second.
+_CHANCE, _BEYOND_CHANCE = 2.0, 4.0
 
 
 @dataclass(frozen=True)
@@ -18,7 +22,7 @@ class Unseen:
     """The share of the target's episodes that the log does not stand for."""
 
     phantom: Floats
-    """[draw]: that of one more episode as heavy as the heaviest seen."""
+    """[draw]: that of one more episode nearly as heavy as the heaviest seen."""
     missing: float
     """That by which weights fall short of their mean of 1, beyond chance."""
 
@@ -35,14 +39,12 @@ class Draws:
 
 
 @lru_cache(maxsize=4)
-def _exponentials(seed: int, draws: int, shape) -> tuple[Floats, Floats]:
+def _exponentials(seed: int, draws: int) -> tuple[Floats, Floats]:
     rng = np.random.default_rng(seed)
     multipliers = rng.standard_exponential((GROUPS, draws))
     # Every group counts exactly once on average, which removes part of the simulation's noise.
     multipliers /= multipliers.mean(axis=1, keepdims=True)
-    from scipy.special import gammaincinv
-
-    phantom = gammaincinv(shape, (rng.permutation(draws) + 0.5) / draws)
+    phantom = -PHANTOM * np.log((rng.permutation(draws) + 0.5) / draws)
     return frozen(multipliers.T), frozen(phantom)
 
 
@@ -52,7 +54,7 @@ class Resampler:
     def __init__(self, episodes: EpisodeSums, level: float, seed: int) -> None:
         self.episodes, self.level = episodes, level
         draws = 1000 * min(math.ceil(0.05 / (1 - level) - 1e-9), 50)
-        self._multipliers, self._phantom = _exponentials(seed, draws, TUNE["shape"])
+        self._multipliers, self._phantom = _exponentials(seed, draws)
         self.count = self(episodes.count)
         self.units = episodes.count.sum() ** 2 / (episodes.count @ episodes.count)
 
@@ -91,9 +93,10 @@ class Resampler:
         """
         by_group = steps.stage_weights
         weights = self(by_group)
-        if not steps.activity.any() or len(steps.activity) == 1:
+        if not steps.activity[0].any() or len(steps.peaks) == 1:
             return weights, self.unseen
-        when = steps.activity / steps.activity.sum()
+        when = steps.activity[0] / steps.activity[1]
+        when /= when.sum()
         # The episodes that have ended by a stage are among its candidates for the heaviest.
         ended = self.episodes.plain(self.episodes.heaviest.max())
         peaks = np.maximum(steps.peaks, np.minimum(np.maximum.accumulate(steps.peaks), ended))
@@ -118,4 +121,4 @@ def missing_share(mean_weight: Floats, error: Floats) -> Floats:
     """How far weights fall short of 1: not at all if chance explains it, fully if it cannot."""
     shortfall = np.where(mean_weight < 1 - 1e-9, 1 - mean_weight, 0.0)
     z = shortfall / np.maximum(error, 1e-12)
-    return shortfall * np.clip((z - TUNE["z0"]) / (TUNE["z1"] - TUNE["z0"]), 0, 1)
+    return shortfall * np.clip((z - _CHANCE) / (_BEYOND_CHANCE - _CHANCE), 0, 1)

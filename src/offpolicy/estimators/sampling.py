@@ -47,6 +47,11 @@ class Evidence:
     def step_weights(self) -> Floats:
         return step_weights(self.streams["reward"], self.gamma)
 
+    @cached_property
+    def ess(self) -> float:
+        """(Σw)² / Σw²."""
+        return float(divide(self.episodes.weight.sum() ** 2, self.episodes.squares[0]))
+
     def mean(self, by_group: Floats) -> tuple[float, Floats]:
         """The average over episodes, in the log and in each resample."""
         with np.errstate(invalid="ignore", over="ignore"):

@@ -103,7 +103,9 @@ def summarize(
                 streams["residual"] = StepSums.of(batch, residuals, gamma, guesses.v[firsts])[0]
             for name, model in needs.models.items():
                 if critics[key] is model:
-                    terms.update(_model_terms(name, model, batch, guesses, residuals))
+                    terms.update(
+                        _model_terms(name, model, batch, guesses, residuals, reward, gamma)
+                    )
         return Summary(
             Endings.of(block.lengths, log.cuts(block)),
             Extent.of(batch, reward, outcomes.returns),
@@ -125,19 +127,29 @@ def _flat_partial_returns(batch: Batch, reward: Array, gamma: float) -> tuple[Fl
 
 
 def _model_terms(
-    name: str, model: TabularCritic, batch: Batch, guesses: Guesses, residuals: Floats
+    name: str,
+    model: TabularCritic,
+    batch: Batch,
+    guesses: Guesses,
+    residuals: Floats,
+    reward: Array,
+    gamma: float,
 ) -> dict[str, Floats]:
     """Each episode moves a model's value by V(first state) + Σ importance × residual."""
-    assert guesses.pair is not None
+    assert guesses.pair is not None and guesses.in_sample is not None
     firsts, importance = batch.starts[:-1], model.solution.importance
     unfinished = batch.cut & (np.diff(batch.starts) != (model.time_limit or 0))
-    residuals[batch.starts[1:][unfinished] - 1] = 0.0
+    unknown = batch.starts[1:][unfinished] - 1
     errors = importance.take(guesses.pair) * residuals
+    errors[unknown] = 0.0
     if model.pooled:
         errors *= batch.ratio
     terms = {name: batch.by_group(np.add.reduceat(errors, firsts) + guesses.v[firsts])}
     if not model.pooled and batch.longest > 1:
+        # These residuals sum to 0 in each pair, so that nothing but the past can explain them.
+        misfits = guesses.in_sample.residuals(batch.starts, reward, gamma)
+        misfits[unknown] = 0.0
         terms["clues"] = np.zeros((GROUPS, CLUES))
-        rows = batch.starts, batch.ratio, residuals, guesses.pair
+        rows = batch.starts, batch.ratio, misfits, model.fit.rounding, guesses.pair
         sum_clues(*rows, importance, batch.sample_weight, batch.group, terms["clues"])
     return terms

@@ -64,7 +64,7 @@ class StepSums:
     peaks: Floats
     """[stage]: the largest w."""
     activity: Floats
-    """[stage]: Σγ^t·|r|, which says when in an episode the return is decided."""
+    """[2, stage]: Σγ^t·|r| and the episodes that get there: when a return is decided."""
     per_decision: Floats
     """[group]: Σγ^t·w·r."""
     start: Floats
@@ -77,7 +77,7 @@ class StepSums:
         ends, episodes = stage_ends(batch.longest), len(batch.group)
         by_step, levels = np.zeros((batch.longest, 4)), np.full(batch.longest, ZERO_LEVEL)
         by_stage = np.zeros((GROUPS, len(ends), 3))
-        peaks, activity = np.zeros(len(ends)), np.zeros(len(ends))
+        peaks, activity = np.zeros(len(ends)), np.zeros((2, len(ends)))
         outcomes = Outcomes(np.empty((3, episodes)), np.empty(episodes, np.int64))
         kernels.sum_steps(
             *(batch.starts, batch.ratio, batch.levels, frozen(reward), float(gamma)),

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 from scipy.special import stdtrit
 
-from offpolicy.estimators.resampling import missing_share
+from offpolicy.estimators.resampling import PHANTOM, missing_share
 from offpolicy.estimators.series import OPEN, Operator, Unsettled
 from offpolicy.estimators.visits import Visits, added, in_common_units
 from offpolicy.kernels import visits as at
@@ -143,7 +143,7 @@ def _margins(
     )
     missing = missing_share(mean, mean * scatter)
     phantom = np.maximum(divide(sums[:, at.PEAK], weight), divide(sums[:, at.ZZ], total * total))
-    phantom /= 1 + phantom
+    phantom = PHANTOM * phantom / (1 + PHANTOM * phantom)
     # Quantiles of t are slow, and whole degrees of freedom are near enough.
     quantile = stdtrit(np.arange(1, 201), (1 + level) / 2)[
         np.minimum(units - 1, 200).astype(int) - 1

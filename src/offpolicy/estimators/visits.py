@@ -23,6 +23,8 @@ class Sampling:
     weighted: bool
     first_only: bool
     complete_tails: bool
+    limit: int = 0
+    """Episodes of this length count as cut, even if they terminate."""
 
 
 @dataclass(frozen=True)
@@ -100,7 +102,8 @@ def _visits(case: Case, block: Block, sampling: Sampling, size: int) -> Visits:
     log, batch = case.log, case.batch(block)
     state = log.states.codes[block.rows]
     codes = log.pairs.codes(block.rows) if sampling.by_action else state
-    cut = frozen(batch.cut & sampling.complete_tails, np.bool_)
+    cut = batch.cut | (block.lengths == sampling.limit)
+    cut = frozen(cut & sampling.complete_tails, np.bool_)
     ratio, levels, reward, discounts = (
         batch.ratio,
         batch.levels,

@@ -44,15 +44,22 @@ class Answer:
         return choose(self.assessment)
 
     def band_of(self, name: str) -> Band:
-        return (
-            self.choice.band
-            if name == "auto"
-            else self.assessment.band(self.assessment.draws(name))
-        )
+        return self.choice.band if name == "auto" else self.assessment.band(name)
 
     @cached_property
     def band(self) -> Band:
         return self.band_of(self.question.headline)
+
+    def minus(self, other: "Answer | None") -> Band:
+        """The difference from another target, or from the logged policy."""
+        logged = self.assessment.logged
+        unlike = self.assessment.unlike(other and other.assessment)
+        band = self.band.minus(other.band if other else logged, unlike)
+        if self.question.headline != "auto":
+            return band
+        # A model's corrections do not cancel between similar policies, as plain weights do.
+        plain = self.choice.plain.minus(other.choice.plain if other else logged, unlike)
+        return plain.moved_to(band.value) if plain.width() < 0.85 * band.width() else band
 
     def interval(self, level: float) -> Interval:
         guarantee = self.findings.guarantee
@@ -65,8 +72,7 @@ class Answer:
         level, headline, guarantee = question.level, question.headline, self.findings.guarantee
         names = question.estimators or ("auto", *CLASSIC, *self._fitted_names())
         estimates = {name: _estimate(self.band_of(name), level) for name in names}
-        lift_band = self.band.minus(assessment.logged, assessment.unlike(None))
-        lift = _estimate(lift_band, level, guarantee and guarantee.lift_interval(level))
+        lift = _estimate(self.minus(None), level, guarantee and guarantee.lift_interval(level))
         signs = diagnose(assessment.evidence, assessment.outside)
         influential = self.summary.suspects.ranked(self.summary.episodes)
         sampled = self.choice.sampled if headline == "auto" else headline
@@ -188,10 +194,7 @@ def compared(answers: Mapping[str, Answer], results: dict[str, Evaluation]) -> C
     ranking = sorted(values, key=lambda name: -values[name])
     pairs = list(combinations(ranking, 2))
     level = next(iter(results.values())).level
-    bands = [
-        answers[a].band.minus(answers[b].band, answers[a].assessment.unlike(answers[b].assessment))
-        for a, b in pairs
-    ]
+    bands = [answers[a].minus(answers[b]) for a, b in pairs]
     stretch, differences = _simultaneous(bands, level), []
     for (a, b), band in zip(pairs, bands, strict=True):
         bound = None
@@ -199,7 +202,7 @@ def compared(answers: Mapping[str, Answer], results: dict[str, Evaluation]) -> C
             first, second = (answers[n].interval(1 - (1 - level) / len(ranking)) for n in (a, b))
             bound = first[0] - second[1], first[1] - second[0]
         found = _estimate(band.stretched(stretch), level, bound)
-        apart = found.value is not None and found.interval[0] > 1e-12 * abs(values[a])
+        apart = found.value is not None and found.interval[0] > 0
         differences.append(Difference(a, b, found.value, found.interval, apart))
     return Comparison(ranking, _statement(ranking, differences, level), differences, level, results)
 
@@ -210,7 +213,7 @@ def _simultaneous(bands: Sequence[Band], level: float) -> float:
     if len(varying) < 2:
         return 1.0
     largest = np.max([np.abs(each - each.mean()) / each.std() for each in varying], axis=0)
-    return max(quantile(largest, level) / float(ndtri((1 + level) / 2)), 1.0)
+    return max(quantile(np.sort(largest), level) / float(ndtri((1 + level) / 2)), 1.0)
 
 
 def _statement(ranking: Sequence[str], differences: Sequence[Difference], level: float) -> str:

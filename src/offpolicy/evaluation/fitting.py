@@ -7,7 +7,8 @@ import numpy as np
 import polars as pl
 
 from offpolicy.engines.parts import InMemory, Parts
-from offpolicy.estimators.critics import Critic
+from offpolicy.estimators.critics import OwnCritic
+from offpolicy.estimators.features import feature_columns
 from offpolicy.estimators.given import GivenCritic
 from offpolicy.evaluation.question import Question
 from offpolicy.log.labels import Labels, Pairs, as_text, canonical
@@ -23,7 +24,7 @@ _ROWS_PER_STATE = 25
 _REFITS = 2
 
 
-def own_critic(question: Question, layout: Layout) -> Critic | None:
+def own_critic(question: Question, layout: Layout) -> OwnCritic | None:
     if question.q is not None:
         return GivenCritic(question.q, layout)
     if question.features and (question.automatic or question.asks("dr", "wdr")):
@@ -38,7 +39,7 @@ def with_feature_states(parts: Parts, question: Question) -> tuple[Parts, tuple[
     if not question.features or "state" in parts.layout.roles or not isinstance(parts, InMemory):
         return parts, ()
     log = parts.log
-    names = tuple(log.rows.named(name, "--features") for name in question.features)
+    names = tuple(feature_columns(log, question.features))
     frame = log.rows.frame.select(names)
     has_gaps = any(column.null_count() or column.dtype.is_nested() for column in frame)
     if has_gaps or (count := frame.hash_rows().n_unique()) * _ROWS_PER_STATE > frame.height:

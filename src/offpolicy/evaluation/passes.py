@@ -11,7 +11,7 @@ import numpy as np
 from offpolicy.engines.parts import Parts
 from offpolicy.estimators.case import Case, groups
 from offpolicy.estimators.counts import FOLDS, Counts, Tally
-from offpolicy.estimators.critics import Critic, Prepared, TabularCritic
+from offpolicy.estimators.critics import Critic, OwnCritic, Prepared, TabularCritic
 from offpolicy.estimators.guarantee import Guarantee
 from offpolicy.estimators.model import Model
 from offpolicy.estimators.series import Unsettled
@@ -73,7 +73,7 @@ class Job:
     behavior: Policy
     refits: tuple[Policy, ...] = ()
     """Other fits of an estimated behavior policy."""
-    critic: Critic | None = None
+    critic: OwnCritic | None = None
     """The user's Q or learner, in place of the tabular model's."""
     models: Mapping[Key, Mapping[str, TabularCritic]] = field(default_factory=dict)
 
@@ -181,7 +181,7 @@ def _find(heaviest: int, job: Job, key: Key, case: Case) -> Findings:
     critic: Critic | None = None
     if question.automatic or question.asks("dr", "wdr"):
         critic = models.get("model")
-        if job.critic and case.target.complete:
+        if job.critic and (case.target.complete or not job.critic.needs_every_action):
             critic = Prepared(job.critic.on(case))
         elif job.critic and (question.asks("dr", "wdr") or question.q is not None):
             raise incomplete_target()
@@ -200,11 +200,12 @@ def _find(heaviest: int, job: Job, key: Key, case: Case) -> Findings:
 
 def find_as_logged(parts: Parts, job: Job) -> dict[Key, Summary]:
     """A pass with every ratio 1, to complete the logged value where episodes are unfinished."""
-    return replace(job, targets={"": job.behavior}, models={}).run(parts, _as_logged)
+    any_target = next(iter(job.targets.values()))
+    return replace(job, targets={"": any_target}, models={}).run(parts, _as_logged)
 
 
 def _as_logged(job: Job, key: Key, case: Case) -> Summary:
-    return summarize(case, Needs(heaviest=1))
+    return summarize(replace(case, target=case.behavior), Needs(heaviest=1))
 
 
 def _outside(target: Policy, behavior: Policy, log: Log) -> Callable[[slice], np.ndarray] | None:

@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from offpolicy import __version__
 from offpolicy.engines.opening import open_parts
 from offpolicy.engines.parts import InMemory, Parts
 from offpolicy.estimators.assessment import Assessment
@@ -20,6 +19,7 @@ from offpolicy.evaluation.results import Comparison, Evaluation, Inputs, Label
 from offpolicy.log.layout import ReadOptions
 from offpolicy.policies.forms import columns_wanted, is_estimate, needs_whole_log, parse
 from offpolicy.support.errors import InputError
+from offpolicy.support.version import __version__
 
 Nested = TypeVar("Nested", Evaluation, Comparison)
 

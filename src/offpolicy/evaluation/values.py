@@ -1,6 +1,8 @@
 """Tables of V(s) and Q(s, a): in one call, or batch by batch."""
 
+import operator
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal, Unpack
@@ -11,8 +13,9 @@ import polars as pl
 from offpolicy.engines.opening import open_parts
 from offpolicy.engines.parts import InMemory, Parts
 from offpolicy.estimators.case import Case
+from offpolicy.estimators.extent import Endings
 from offpolicy.estimators.summary import merged
-from offpolicy.estimators.tables import tabulate_values
+from offpolicy.estimators.tables import Table, tabulate_values
 from offpolicy.estimators.visits import Sampling, Visits
 from offpolicy.evaluation.fitting import policy_pair
 from offpolicy.evaluation.question import checked_gamma, checked_level
@@ -23,6 +26,9 @@ from offpolicy.log.naming import label_columns
 from offpolicy.policies.forms import columns_wanted, needs_whole_log
 from offpolicy.policies.scores import Policy
 from offpolicy.support.errors import InputError, one_of
+
+# With fewer endings at a time limit, giving them up costs more than their bias.
+_ENDINGS_TO_SPARE = 10
 
 
 class TableOptions(Reading, total=False):
@@ -80,7 +86,7 @@ class ValueTable:
         self._forms = target, behavior
         self._plan, reading = _Plan.of(q, options)
         self._batches = Batches(replace(reading, wanted=columns_wanted(self._forms)))
-        self._sums: dict[bool, Visits] = {}
+        self._sums: _Sums | None = None
 
     def update(self, batch: object) -> "ValueTable":
         """Add a batch of the log. One that is refused changes nothing."""
@@ -90,15 +96,36 @@ class ValueTable:
 
     def to_polars(self) -> pl.DataFrame:
         """The table of all batches so far."""
-        if self._batches.layout is None:
+        if (sums := self._with(self._batches.open)) is None or self._batches.layout is None:
             raise InputError("The table has no data yet. Call update(batch) first.")
-        return self._plan.frame(self._with(self._batches.open), self._batches.layout)
+        return self._plan.frame(sums, self._batches.layout)
 
-    def _with(self, logs: list[Log]) -> dict[bool, Visits]:
+    def _with(self, logs: list[Log]) -> "_Sums | None":
         sums = self._sums
         for log in logs:
-            sums = merged(sums, self._plan.sums(InMemory(log), *self._forms))
+            more = self._plan.sums(InMemory(log), *self._forms)
+            sums = more if sums is None else sums + more
         return sums
+
+
+@dataclass(frozen=True)
+class _Sums:
+    """Visits, keyed by whether they are by action.
+
+    At a time limit the survivors get a stand-in, which includes their chance of ending on that
+    step. Were those that do end there kept as they are, that chance would count twice. So
+    `limited` has a stand-in for every episode that reaches the greatest length.
+    """
+
+    endings: Endings
+    as_marked: dict[bool, Visits]
+    limited: dict[bool, Visits] | None
+
+    def __add__(self, other: "_Sums") -> "_Sums":
+        endings = self.endings + other.endings
+        own = [p.limited if p.endings.longest == endings.longest else None for p in (self, other)]
+        limited = merged(own[0] or self.as_marked, own[1] or other.as_marked) if any(own) else None
+        return _Sums(endings, merged(self.as_marked, other.as_marked), limited)
 
 
 @dataclass(frozen=True)
@@ -119,25 +146,44 @@ class _Plan:
         gamma, level = checked_gamma(rest.pop("gamma", 1.0)), checked_level(rest.pop("level", 0.95))
         return _Plan(sampling, gamma, level), ReadOptions(**rest)
 
-    def sums(self, parts: Parts, target: Any, behavior: Any) -> dict[bool, Visits]:
-        """Keyed by whether they are by action."""
-        return parts.reduce(partial(self._sums, *policy_pair(parts, target, behavior)), merged)
+    def sums(self, parts: Parts, target: Any, behavior: Any) -> _Sums:
+        return parts.reduce(
+            partial(self._sums, *policy_pair(parts, target, behavior)), operator.add
+        )
 
-    def _sums(self, target: Policy, behavior: Policy, log: Log) -> dict[bool, Visits]:
+    def _sums(self, target: Policy, behavior: Policy, log: Log) -> _Sums:
         if len(log.reward_names) > 1:
             raise InputError("A value table is of one reward column. Make one table for each.")
         if log.clustered and log.units is not None:
             log = log.take(np.argsort(log.units, kind="stable"))
         case = Case.of(log, target, behavior, self.gamma)
-        kinds = {self.sampling.by_action}
-        if self.sampling.complete_tails and log.endings is not None:
-            kinds.add(False)
-        return {kind: Visits.of(case, replace(self.sampling, by_action=kind)) for kind in kinds}
+        endings = Endings.of(np.diff(log.starts), log.endings)
+        completes = self.sampling.complete_tails and log.endings is not None
 
-    def frame(self, sums: Mapping[bool, Visits], layout: Layout) -> pl.DataFrame:
-        table = tabulate_values(sums[False], self.level) if False in sums else None
+        def visits(limit: int) -> dict[bool, Visits]:
+            return {
+                kind: Visits.of(case, replace(self.sampling, by_action=kind, limit=limit))
+                for kind in {self.sampling.by_action, self.sampling.by_action and not completes}
+            }
+
+        end_at_longest = completes and endings.at_longest > endings.cut_at_longest
+        return _Sums(endings, visits(0), visits(endings.longest) if end_at_longest else None)
+
+    def _table(self, sums: _Sums) -> Table:
+        ended_at_limit = sums.endings.at_longest - sums.endings.cut_at_longest
+        if sums.limited and sums.endings.time_limit and ended_at_limit >= _ENDINGS_TO_SPARE:
+            with suppress(InputError):  # Those endings may be the only ones there are.
+                return self._completed(sums.limited)
+        return self._completed(sums.as_marked)
+
+    def _completed(self, visits: Mapping[bool, Visits]) -> Table:
+        table = tabulate_values(visits[False], self.level) if False in visits else None
         if table is None or self.sampling.by_action:
-            table = tabulate_values(sums[True], self.level, table)
+            return tabulate_values(visits[True], self.level, table)
+        return table
+
+    def frame(self, sums: _Sums, layout: Layout) -> pl.DataFrame:
+        table = self._table(sums)
         labels = label_columns("state", table.states.gather(table.state), layout)
         if self.sampling.by_action:
             labels += label_columns("action", table.actions.gather(table.action), layout)
@@ -149,11 +195,11 @@ class _Plan:
             "high": table.value + table.margins[1],
             "completed": table.completed.astype(np.int64),
         }
-        parts = [each for each in labels if each.name not in ("state", "action", *numbers)]
-        whole = [each for each in labels if each.name in ("state", "action")]
         columns = [pl.Series(name, values, nan_to_null=True) for name, values in numbers.items()]
-        order = [each.name for each in labels if each.name not in numbers]
-        return pl.DataFrame([*whole, *columns, *parts]).sort(order)
+        labels = [each.alias(f"{each.name}_") if each.name in numbers else each for each in labels]
+        whole = [each for each in labels if each.name in ("state", "action")]
+        parts = [each for each in labels if each.name not in ("state", "action")]
+        return pl.DataFrame([*whole, *columns, *parts]).sort(each.name for each in labels)
 
 
 def _table(

@@ -112,7 +112,8 @@ def sum_steps(
             held += weight * (stage_ends[stage] - stop)
             by_stage[own, stage, ACTIVE] += held if held < _CAP else _CAP
             stage_peaks[stage] = peak if peak < _CAP else _CAP
-            stage_activity[stage] += activity * sample_weight[episode]
+            stage_activity[0, stage] += activity
+            stage_activity[1, stage] += 1.0
         by_stage[own, stage, ENDED] += weight if weight < _CAP else _CAP
         by_step[length - 1, ENDED] += relative
         if cut[episode]:
@@ -150,3 +151,11 @@ def sum_episodes(
         wg += weight * abs(total)
         wgg += weight * total * total
     return ww, wwgg, wg, wgg
+
+
+@kernel
+def trace_back(starts: Ints, damping: Floats, totals: Floats) -> None:
+    """In place, from each episode's end: totals[row] += damping[row + 1] × totals[row + 1]."""
+    for episode in range(len(starts) - 1):
+        for row in range(starts[episode + 1] - 2, starts[episode] - 1, -1):
+            totals[row] += damping[row + 1] * totals[row + 1]

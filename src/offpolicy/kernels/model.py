@@ -63,12 +63,14 @@ def iterate(
 def look_up(
     starts: Ints, fold: Ints, slot_at: Ints, table: Floats, codes: Ints, values: Floats
 ) -> None:
-    """values[row] = table[fold, slot, code], with the slot that the row's step has."""
+    """table[fold, slot, code] for each row: with its own fold, and with the last."""
+    last = np.uint64(len(table) - 1)
     for episode in range(len(starts) - 1):
         own, first = np.uint64(fold[episode]), starts[episode]
         for row in range(first, starts[episode + 1]):
             slot = np.uint64(slot_at[np.uint64(row - first)])
-            values[np.uint64(row)] = table[own, slot, np.uint64(codes[np.uint64(row)])]
+            at, code = np.uint64(row), np.uint64(codes[np.uint64(row)])
+            values[0, at], values[1, at] = table[own, slot, code], table[last, slot, code]
 
 
 @kernel
@@ -76,6 +78,7 @@ def sum_clues(
     starts: Ints,
     ratio: Floats,
     residual: Floats,
+    noise: float,
     pair: Ints,
     importance: Floats,
     sample_weight: Floats,
@@ -86,13 +89,14 @@ def sum_clues(
 
     The past is the last ratio, recent ratios and all ratios (centered and capped, so that nothing
     is heavy); then the last residual and all residuals, as evidence of a state that persists.
+    A residual within `noise` is the solver's rounding, which would look like a pattern.
     """
     for episode in range(len(starts) - 1):
         last, recent, every, previous, so_far = 0.0, 0.0, 0.0, 0.0, 0.0
         a, b, c, d, e, f, previous_pair = 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, -1
         for index in range(starts[episode], starts[episode + 1]):
             row = np.uint64(index)
-            error, code = residual[row], pair[row]
+            error, code = residual[row] if abs(residual[row]) > noise else 0.0, pair[row]
             share = importance[np.uint64(code)]
             a += error * last
             b += error * recent

@@ -32,6 +32,8 @@ def canonical(labels: pl.Series) -> pl.Series:
     if (whole := _as_integers(text)) is not None:
         return whole
     text = text.str.strip_chars()
+    if text.str.contains(r"[^\x00-\x7f]").any():
+        text = text.str.normalize("NFC")
     if text.str.contains(r"(?i)[(\[,.]|true|false|^$").any():
         text = text.to_frame().select(_respelled(pl.first())).to_series()
     return text if (whole := _as_integers(text)) is None else whole
@@ -129,10 +131,7 @@ def match(logged: pl.Series, typed: pl.Series, source: str) -> Ints:
     found = positions(logged, typed)
     if found.min() >= 0 or pl.String not in (logged.dtype, typed.dtype):
         return found
-    loose = [
-        as_text(keys).str.to_lowercase().str.replace(r"^(-?\d+\.\d*[1-9])0+$", "$1")
-        for keys in (logged, typed)
-    ]
+    loose = [pl.select(_loosely(pl.lit(as_text(keys)))).to_series() for keys in (logged, typed)]
     unmatched = pl.Series(found < 0) & loose[0].is_in(loose[1].implode())
     for side in loose:
         twins = loose[0].is_in(side.filter(side.is_duplicated()).implode())
@@ -140,11 +139,16 @@ def match(logged: pl.Series, typed: pl.Series, source: str) -> Ints:
             alike = logged.filter(loose[0] == loose[0].filter(unclear)[0])
             raise InputError(
                 f"The log's labels {listing(alike)} differ from those in {source} only by letter "
-                "case or trailing zeros, in more than one way. Spell each label one way."
+                "case, punctuation or trailing zeros, in more than one way. Spell each label one way."
             )
     first = loose[1].arg_unique().to_numpy()
     nearly = np.append(first, -1)[positions(loose[0], loose[1].gather(first))]
     return np.where(found < 0, nearly, found)
+
+
+def _loosely(label: pl.Expr) -> pl.Expr:
+    plain = label.str.normalize("NFKC").str.to_lowercase().str.replace_all(r"\s+", " ")
+    return plain.str.replace(r"^(-?\d+\.\d*[1-9])0+$|^(.*\w)[.,;]$", "$1$2")
 
 
 @dataclass(frozen=True)

@@ -68,6 +68,9 @@ class Layout:
     episode_ids: EpisodeIds | None
     notes: tuple[str, ...]
     skipped: int
+    first_action: int = 0
+    events: int | None = None
+    """What a Vowpal Wabbit predictions file must be matched to."""
     sample_time: str | None = None
     """A cell of the time column that shows every part of a log how its dates are written."""
 
@@ -127,6 +130,8 @@ def lay_out(tables: Sequence[Table], options: ReadOptions) -> tuple[Layout, list
         episode_ids=options.episode_ids or ("global" if tables[0].global_ids else None),
         notes=tuple(dict.fromkeys(note for table in tables for note in table.notes)),
         skipped=sum(table.skipped for table in tables),
+        first_action=tables[0].first_action,
+        events=sum(table.events or 0 for table in tables) or None,
     )
     if "reward" not in roles:
         raise layout.missing("reward column", "Name it with --column reward=NAME.")

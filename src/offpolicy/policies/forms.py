@@ -133,8 +133,10 @@ def _from_path(path: Any, role: str, layout: Layout) -> Policy:
         )
     if is_checkpoint(path):
         return rowwise.Network(load_policy(path))
-    if layout.find("event") and (predictions := read_predictions(path)) is not None:
-        return rowwise.Predictions(str(path), predictions)
+    if layout.events:
+        predictions = read_predictions(path, first_action=layout.first_action, events=layout.events)
+        if predictions is not None:
+            return rowwise.Predictions(str(path), predictions)
     return tabulate(path, str(path), layout)
 
 

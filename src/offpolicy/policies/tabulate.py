@@ -17,12 +17,12 @@ from offpolicy.support.arrays import Array, Floats
 from offpolicy.support.errors import InputError, listing
 from offpolicy.support.roles import PROBABILITY_NAMES, plain_name
 
-_INDEX_NAMES = ("", "unnamed:_0", "column_1", "_unnamed_0", "_index_level_0_")
+_INDEX_NAMES = ("unnamed_1", "unnamed:_0", "_index_level_0_")
 _Q_NAMES = ("value", "q", "q_value")
 
 
 def tabulate(source: Any, name: str, layout: Layout | None, *, q: bool = False) -> PolicyTable:
-    """A policy table from any of its forms; with `q`, a table of action values in the same forms."""
+    """A policy table from any of its forms; with `q`, action values in the same forms."""
     if isinstance(source, PolicyTable):
         return source
     if isinstance(source, Mapping) and not _is_columns(source):
@@ -127,7 +127,8 @@ class _Sheet:
     """A policy in rows and columns, whose header tells its shape."""
 
     def __init__(self, source: Any, name: str, layout: Layout | None, q: bool) -> None:
-        table = open_table(source)
+        self.roles = {} if layout is None else layout.roles
+        table = open_table(source, columns=self.roles)
         frame = collect(table, table.frame)
         if LINE not in frame.columns:
             frame = frame.with_row_index(LINE, table.first_line)
@@ -136,7 +137,6 @@ class _Sheet:
         self.frame = frame.filter(pl.any_horizontal(filled)) if filled else frame.clear()
         self.unit, self.q = table.unit, q
         self.header = [column for column in frame.columns if column != LINE]
-        self.roles = {} if layout is None else layout.roles
 
     def table(self) -> PolicyTable:
         if self.frame.is_empty():
@@ -202,6 +202,8 @@ class _Sheet:
         return labels
 
     def _matrix(self, key: list[str], others: list[str], *, by_state: bool) -> PolicyTable:
+        # A column without a single number holds remarks. Were it an action, the sums would show it.
+        others = [c for c in others if cells.parse_numbers(self.frame[c]).count()] or others
         down = self._check_once(key, "A long table's header is state,action,prob.")
         rows, across = down.keys.gather(down.codes), keys_of(others)
         if across.null_count() or across.is_duplicated().any():

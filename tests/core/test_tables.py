@@ -1,0 +1,107 @@
+import numpy as np
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+from pytest import approx
+
+import offpolicy as op
+
+
+def cut_at(log, steps):
+    return log.with_columns(terminated=pl.col("episode").is_last_distinct()).filter(
+        pl.col("step") < steps
+    )
+
+
+def on_policy(**columns):
+    ones = np.ones(len(columns["reward"]))
+    return {"action": ones, "behavior_prob": ones, "target_prob": ones, **columns}
+
+
+def test_a_state_without_weight_has_no_value():
+    log = {"state": ["a", "b"], "reward": [1, 1], "behavior_prob": [1, 1], "target_prob": [0, 1]}
+    for estimator in ("ois", "wis"):
+        rows = op.state_values(log, estimator=estimator).select("value", "visits", "ess").rows()
+        assert rows == [(None, 1, 0), (1, 1, 1)]
+
+
+def test_the_last_states_value_stands_in_for_the_last_row():
+    log = on_policy(
+        episode=[0, 0, 1], state=["a", "b", "b"], reward=[1, 100, 4], terminated=[0, 0, 1]
+    )
+    for table in (op.state_values, op.action_values):
+        assert table(log, gamma=0.5).select("value", "completed").rows() == [(3, 1), (4, 0)]
+    assert op.state_values(log, gamma=0.5, truncation="end")["value"].to_list() == [51, 52]
+
+
+def test_a_continuing_task_needs_a_discount():
+    log = on_policy(episode=[0] * 3, state=[0] * 3, reward=[1] * 3, truncated=[0, 0, 1])
+    assert op.state_values(log, gamma=0.9)["value"][0] == approx(10)
+    for reward in ([1] * 3, [0] * 3):
+        with pytest.raises(op.InputError, match="--truncation end"):
+            op.state_values({**log, "reward": reward})
+
+
+def test_a_tail_with_no_estimate_is_not_taken_as_zero():
+    log = on_policy(
+        episode=[0, 0, 1], state=["a", "b", "c"], reward=[1, 1, 4], terminated=[0, 0, 1]
+    )
+    assert op.state_values(log)["value"].to_list() == [None, None, 4]
+
+
+@pytest.mark.parametrize("estimator", ["wis", "ois"])
+@pytest.mark.parametrize("steps", [3, 1000])
+def test_tables_approach_the_exact_values(world, estimator, steps):
+    log = cut_at(world.log(150_000), steps)
+    v = op.state_values(log, world.policy, estimator=estimator)
+    q = op.action_values(log, world.policy, estimator=estimator, visits="every")
+    assert v["value"].to_numpy() == approx(world.state_values(), rel=0.04)
+    assert q["value"].to_numpy() == approx(world.action_values().ravel(), rel=0.08)
+
+
+@pytest.mark.parametrize("visits", ["first", "every"])
+@pytest.mark.parametrize("steps", [4, 1000])
+def test_row_intervals_cover(world, visits, steps):
+    truth, covered = world.state_values(), []
+    for seed in range(60):
+        table = op.state_values(cut_at(world.log(300, seed), steps), world.policy, visits=visits)
+        covered.append((table["low"].to_numpy() <= truth) & (truth <= table["high"].to_numpy()))
+    assert np.mean(covered) >= 0.93
+
+
+def test_copies_within_a_cluster_do_not_narrow_an_interval(log, world):
+    copies = pl.concat(
+        log.with_columns(cluster="episode", episode=pl.col("episode") + 1000 * copy)
+        for copy in range(9)
+    )
+    once, clustered, loose = (
+        op.state_values(each, world.policy).select(pl.col("high") - pl.col("low")).mean().item()
+        for each in (log, copies, copies.drop("cluster"))
+    )
+    assert clustered > 0.6 * once and clustered > 2 * loose
+
+
+@pytest.mark.parametrize("q", [False, True])
+@pytest.mark.parametrize("marked", [False, True])
+def test_batches_give_the_result_of_one_pass(log, world, q, marked):
+    log = cut_at(log, 3).sort("step", "episode") if marked else log
+    table = op.ValueTable(world.policy, q=q, gamma=0.9, visits="every")
+    for batch in log.iter_slices(97):
+        table.update(batch)
+    whole = (op.action_values if q else op.state_values)(
+        log, world.policy, gamma=0.9, visits="every"
+    )
+    assert_frame_equal(table.to_polars(), whole)
+
+
+def test_batches_may_number_their_episodes_anew(log, world):
+    twice = op.ValueTable(world.policy).update(log).update(log).to_polars()
+    assert (twice["visits"] == 2 * op.state_values(log, world.policy)["visits"]).all()
+
+
+def test_a_refused_batch_changes_nothing(log, world):
+    table = op.ValueTable(world.policy).update(log)
+    before = table.to_polars()
+    with pytest.raises(op.InputError, match="goes on from an earlier batch"):
+        table.update(log.filter(pl.col("step") > 0, pl.col("episode") < 100))
+    assert_frame_equal(table.to_polars(), before)
