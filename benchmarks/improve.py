@@ -31,14 +31,14 @@ def studies(sepsis: World) -> Iterator[Study]:
     yield Study("ICU-Sepsis, behavior estimated", sepsis, 100_000, 10, "estimate")
     for episodes, logs in ((500, 100), (2000, 100), (10_000, 50)):
         yield Study("ICU-Sepsis", sepsis, episodes, logs)
-    # Where the behavior is all but optimal, nearly any move makes it worse.
     world = random_mdp(horizon=10)
-    nearly_best = replace(world, behavior=0.97 * world.optimal() + 0.01)
-    yield Study("random world", world, 1000, 100)
-    yield Study("random world, behavior 98% optimal", nearly_best, 1000, 100)
+    yield Study("random world", world, 1000, 200)
+    # Every recommendation here is a false one.
+    alike = replace(world, transitions=world.transitions[:, [0] * 3], rewards=world.rewards[:, :1])
+    yield Study("random world, all actions alike", alike, 1000, 400)
     # Without what it sees, the behavior's table is worse than the behavior itself.
     seeing = replace(world, behavior=0.7 * world.optimal() + 0.1, shown=np.arange(10) % 3)
-    yield Study("random world, behavior sees hidden state", seeing, 1000, 100)
+    yield Study("random world, behavior sees hidden state", seeing, 1000, 200)
 
 
 def true_value(world: World, policy) -> float:
@@ -63,7 +63,7 @@ def run(study: Study, first_seed: int) -> str:
     cells = (
         *(study.name, f"{study.episodes:,}", study.logs, len(lifts)),
         sum(lift >= 0.01 for lift in lifts),
-        sum(lift < 0 for lift in lifts),
+        sum(lift < -1e-12 for lift in lifts),
         f"{statistics.median(lifts):.4f}" if lifts else "",
         f"{statistics.median(seconds):.2f}",
     )

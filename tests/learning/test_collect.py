@@ -126,10 +126,14 @@ def test_a_policy_has_ratio_one_on_its_own_log_from_any_file(env, policy, suffix
 def test_a_table_may_have_a_column_for_each_part_of_the_state(tmp_path):
     rows = [(*hand, action, prob[action]) for hand, prob in CAUTIOUS.items() for action in (0, 1)]
     table = pl.DataFrame(rows, ["sum", "dealer", "ace", "action", "prob"], orient="row")
-    log = op.collect("Blackjack-v1", table, 50, state_columns="sum,dealer,ace")
+    log = op.collect("Blackjack-v1", table, 50, columns={"state": "sum,dealer,ace"})
     same = op.collect("Blackjack-v1", CAUTIOUS, 50).to_polars()
     assert_frame_equal(log.to_polars().drop("sum", "dealer", "ace"), same)
-    log.write(path := tmp_path / "log.csv")
+    assert op.evaluate(log, target=table).diagnostics.ess == pytest.approx(50)
+
+    table.write_csv(policy := tmp_path / "policy.csv")
+    options = f"--policy {policy} --column state=sum,dealer,ace --episodes 50"
+    CliRunner().invoke(main, f"collect Blackjack-v1 {options} -o {(path := tmp_path / 'log.csv')}")
     result = op.evaluate(path, target=table, columns={"state": "sum,dealer,ace"})
     assert result.diagnostics.ess == pytest.approx(50)
 
@@ -190,12 +194,13 @@ def test_an_array_that_the_environment_reuses_is_copied():
     [
         ("Nowhere-v0", "uniform", {}, "Cannot make"),
         ("FrozenLake-v1", "uniform", {"episodes": 0}, "episodes"),
-        ("FrozenLake-v1", "uniform", {"state_columns": "a,b"}, "tuple"),
-        ("Blackjack-v1", "uniform", {"state_columns": "a,b,reward"}, "3 numbers"),
+        ("FrozenLake-v1", "uniform", {"columns": {"state": "a,b"}}, "tuple"),
+        ("Blackjack-v1", "uniform", {"columns": {"state": "a,b,reward"}}, "3 numbers"),
+        ("Blackjack-v1", "uniform", {"columns": {"reward": "gain"}}, "only a state"),
         ("FrozenLake-v1", None, {}, "None"),
         ("FrozenLake-v1", "always:7", {}, "actions of FrozenLake-v1 are 0 to 3"),
         ("FrozenLake-v1", "uniform:9", {}, "cannot choose"),
-        ("FrozenLake-v1", "columns:p_", {}, "cannot choose"),
+        ("FrozenLake-v1", "columns:p_", {}, "not a file"),
         ("FrozenLake-v1", {0: 2}, {}, "lacks state"),
         ("FrozenLake-v1", np.full((4, 16), 0.25), {}, "transposed"),
         ("FrozenLake-v1", np.full((16, 4), 0.5), {}, "sum to 2"),

@@ -26,9 +26,10 @@ max_steps = click.option(
 @click.option("--episodes", default=1000, show_default=True, help="How many to play.")
 @max_steps
 @click.option(
-    "--state-columns",
-    metavar="A,B",
-    default="",
+    "--column",
+    "columns",
+    metavar="state=A,B",
+    callback=lambda _, __, pair: pair and dict([pair.partition("=")[::2]]),
     help="Name the parts of a tuple state, in the log and in the policy table.",
 )
 @options.seed

@@ -1,6 +1,5 @@
 """A log from a policy that acts in a Gymnasium environment."""
 
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -8,9 +7,10 @@ import polars as pl
 
 from offpolicy.evaluation.question import checked_seed
 from offpolicy.learning.ppo.settings import whole_number
+from offpolicy.log.layout import Columns
 from offpolicy.log.log import Log
 from offpolicy.log.reading import read_log
-from offpolicy.support.errors import needs_extra
+from offpolicy.support.errors import InputError, needs_extra
 from offpolicy.support.progress import progress
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ def collect(
     seed: int = 0,
     *,
     max_steps: int | None = None,
-    state_columns: str | Sequence[str] = (),
+    columns: Columns | None = None,
 ) -> Log:
     """Run a policy, and log its decisions in the form that `evaluate` reads.
 
@@ -40,7 +40,7 @@ def collect(
         seed: For the environment and the policy. The same seed gives the same log.
         max_steps: Episodes are cut off here, and marked truncated. By default it is the
             environment's own time limit, or 10,000 where it has none.
-        state_columns: Names for the parts of a tuple state, as in "sum,dealer,ace". The log
+        columns: Names for the parts of a tuple state, as in {"state": "sum,dealer,ace"}. The log
             gets these columns too, and a policy table may have them in place of `state`.
 
     Returns:
@@ -49,15 +49,14 @@ def collect(
     """
     episodes, seed = whole_number("episodes", episodes, 1), checked_seed(seed)
     max_steps = None if max_steps is None else whole_number("max_steps", max_steps, 1)
-    if isinstance(state_columns, str):
-        state_columns = [name.strip() for name in state_columns.split(",") if name]
+    parts = _state_parts(columns or {})
     with needs_extra("gym", "Collecting a log"):
         from offpolicy.learning.playing.player import playing
         from offpolicy.learning.playing.policies import actor_for
 
     frames, done = [], 0
     with (
-        playing(env, seed, max_steps, state_columns) as player,
+        playing(env, seed, max_steps, parts) as player,
         progress("Collecting", episodes) as advance,
     ):
         actor = actor_for(policy, player)
@@ -67,7 +66,14 @@ def collect(
             frames.append(_rows(played, done, observed | actor.drain(observed)))
             done += played.episodes
             advance(played.episodes)
-    return read_log(pl.concat(frames, rechunk=True))
+    return read_log(pl.concat(frames, rechunk=True), columns={"state": parts} if parts else None)
+
+
+def _state_parts(columns: Columns) -> list[str]:
+    if set(columns) - {"state"}:
+        raise InputError("In collect, only a state's parts can be named, as in state=a,b.")
+    names = columns.get("state", ())
+    return [name.strip() for name in (names.split(",") if isinstance(names, str) else names)]
 
 
 def _rows(played: "Played", first_episode: int, decisions: dict[str, Any]) -> pl.DataFrame:

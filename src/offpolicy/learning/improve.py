@@ -83,7 +83,7 @@ def improve(
         whole = parts.log
     _check_discrete_actions(whole)
 
-    learns = _split(whole, held_out, seed)
+    learns = _split(whole, held_out, question.seed)
     learning, testing = (whole.take(np.flatnonzero(side)) for side in (learns, ~learns))
     baseline = Baseline.of(whole, behavior, learns)
     candidate = soft_step(learning, baseline, question, testing.episodes)

@@ -90,9 +90,9 @@ def soft_step(log: Log, baseline: Baseline, question: Question, held_out: int) -
     discount = gamma ** (np.arange(log.steps) - np.repeat(firsts, np.diff(log.starts)))
     visited = np.bincount(table.state[entry], counts * discount, len(table.totals))
     visits = divide(visited, counts[firsts].sum())[table.state]
+    log_ratio = np.log(np.maximum(ratio, 1e-300))
     forecast = _Forecast(
-        *(firsts, entry, np.log(np.maximum(ratio, 1e-300))),
-        *(counts[firsts], returns[firsts], held_out, question.level),
+        firsts, entry, log_ratio, counts[firsts], returns[firsts], held_out, question.level
     )
     return replace(table, prob=_best_step(advantages, visits, forecast))
 

@@ -1,5 +1,6 @@
 """From a policy in any of its forms to an actor in one environment."""
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, lru_cache
@@ -48,6 +49,10 @@ def actor_for(form: Any, player: Player) -> Actor:
         if not (space.is_bounded() and (space.low < space.high).all()):
             raise InputError(f"{player.name} has {space!s:.200}, with no uniform distribution.")
         return UniformInBox(space, player.rng)
+    if isinstance(form, str | os.PathLike) and not _names_a_policy(os.fspath(form)):
+        raise InputError(
+            f"The policy {os.fspath(form)!r} is not a file, a folder, uniform or always:ACTION."
+        )
     policy = parse(form, "behavior", _FutureLog(player))[0]
     if isinstance(policy, rowwise.Network):
         return Trained(_fitting(policy.network, player), space, player.rng)
@@ -64,6 +69,12 @@ def actor_for(form: Any, player: Player) -> Actor:
         "Give a function, a PPO policy, uniform, always:ACTION"
         + (", or a table of states." if player.observations.are_states else ", or action,prob.")
     )
+
+
+def _names_a_policy(text: str) -> bool:
+    """The other words that `parse` knows refer to the columns of a log."""
+    kind = text.partition(":")[0].strip().lower()
+    return kind in ("uniform", "always") or "://" in text or os.access(text, os.F_OK)
 
 
 @dataclass(frozen=True)
