@@ -136,6 +136,13 @@ def test_an_action_that_the_new_policy_never_takes_has_ratio_zero(array):
     close(losses.ratio(logp, old_logp, per="product"), 0)
 
 
+def test_plain_numbers_join_a_double_precision_batch_unrounded():
+    torch = pytest.importorskip("torch")
+    logp = torch.zeros(2, dtype=torch.float64)
+    result = losses.surrogate(logp, np.array([0.1, 0.1])[::-1], 0.1, clip=None)
+    assert result.item() == pytest.approx(0.1 * math.exp(-0.1), rel=1e-14)
+
+
 def test_half_precision_is_widened():
     assert losses.ratio(np.float16([20]), np.float16([0])) == pytest.approx(math.exp(20))
 

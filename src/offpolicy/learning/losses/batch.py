@@ -30,19 +30,16 @@ class Batch:
         if not self.shape:
             raise InputError("Expected an array with steps along its last axis, not one number.")
         # Half precision cannot hold a ratio above e^11, nor tell 1.003 from 1.
-        self.dtype = self.xp.float64 if leading.dtype == self.xp.float64 else self.xp.float32
+        double = leading.dtype == self.xp.float64 or (model is None and leading.dtype.kind != "f")
+        self.dtype = self.xp.float64 if double else self.xp.float32
         self.mask = self.flags("mask", True if mask is None else mask, spread=mask is None)
 
     def numbers(self, name: str, values: Tensor, *, spread: bool = False) -> Tensor:
         """A float for each step, 0 where masked. `spread` also admits one for each sequence."""
-        values = self.xp.astype(self._shaped(name, values, spread), self.dtype)
-        return self.masked(values)
+        return self.xp.where(self.mask, self._shaped(name, values, self.dtype, spread), 0.0)
 
     def flags(self, name: str, values: Tensor, *, spread: bool = False) -> Tensor:
-        return self.xp.astype(self._shaped(name, values, spread), self.xp.bool)
-
-    def masked(self, values: Tensor) -> Tensor:
-        return self.xp.where(self.mask, values, 0.0)
+        return self._shaped(name, values, self.xp.bool, spread)
 
     def mean(self, values: Tensor, real: Tensor, axis: int | None = None) -> Tensor:
         """The mean of the `real` entries, or 0 where there are none."""
@@ -64,15 +61,16 @@ class Batch:
         """
         return self.xp.exp(self.at_most(log_values, 0.45 * math.log(self.xp.finfo(self.dtype).max)))
 
-    def _array(self, values: Tensor) -> Tensor:
+    def _array(self, values: Tensor, dtype: Any = None) -> Tensor:
         if not _is_foreign(values):
-            return self.xp.asarray(values, device=self._device)
+            # A copy, because PyTorch cannot share a read-only or reversed array.
+            return self.xp.asarray(np.array(values), dtype=dtype, device=self._device)
         if compat.array_namespace(values) is not self.xp:
             raise InputError("PyTorch and JAX arrays cannot be mixed. Convert one kind.")
-        return values
+        return values if dtype is None else self.xp.astype(values, dtype, copy=False)
 
-    def _shaped(self, name: str, values: Tensor, spread: bool) -> Tensor:
-        values = self._array(values)
+    def _shaped(self, name: str, values: Tensor, dtype: Any, spread: bool) -> Tensor:
+        values = self._array(values, dtype)
         shape, sequences = tuple(values.shape), self.shape[:-1]
         if shape == self.shape:
             return values
