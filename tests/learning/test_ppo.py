@@ -3,8 +3,10 @@
 import json
 import math
 import os
+import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import gymnasium as gym
 import jax
@@ -14,10 +16,11 @@ import pytest
 from click.testing import CliRunner
 from numpy.testing import assert_allclose, assert_array_equal
 
-from offpolicy import InputError
+from offpolicy import InputError, evaluate
 from offpolicy.cli.ppo import ppo
 from offpolicy.learning.ppo import load_policy, train
 from offpolicy.learning.ppo.environments import Player, spaces_of
+from offpolicy.learning.ppo.interrupts import uninterrupted
 from offpolicy.learning.ppo.learner import values
 from offpolicy.learning.ppo.moments import Moments
 from offpolicy.learning.ppo.state import load
@@ -160,8 +163,9 @@ def test_a_large_entropy_bonus_keeps_the_policy_undecided():
     assert undecided.entropy == pytest.approx(math.log(3), abs=0.05)
 
 
-def test_the_seed_decides_the_run():
-    first, again, other = (train(Guess, 150, seed, **QUICK) for seed in (1, 1, 2))
+def test_the_seed_decides_the_run_even_among_threads():
+    with ThreadPoolExecutor() as pool:
+        first, again, other = pool.map(lambda seed: train(Guess, 150, seed, **QUICK), (1, 1, 2))
     assert first.history == again.history != other.history
     assert [update.steps for update in first.history] == [64, 128, first.steps] == [64, 128, 192]
 
@@ -179,6 +183,33 @@ def test_ctrl_c_saves_the_last_whole_update_and_the_run_resumes(tmp_path):
     assert resumed.history[:3] == three_updates.history
     assert train(Guess, output=cut, resume=True).history == resumed.history
     assert train(Guess, 704, output=cut, resume=True).steps == 704
+
+
+def test_ctrl_c_waits_for_the_end_of_an_uninterrupted_block():
+    events = []
+    handler = signal.signal(signal.SIGINT, lambda *_: events.append("heard"))
+    try:
+        with uninterrupted():
+            signal.raise_signal(signal.SIGINT)
+            events.append("finished")
+    finally:
+        signal.signal(signal.SIGINT, handler)
+    assert events == ["finished", "heard"]
+
+
+def test_a_newer_checkpoint_is_evaluated_from_an_older_ones_log(tmp_path):
+    older = train(Guess, 64, output=tmp_path, **QUICK).policy
+    newer = train(Guess, 192, output=tmp_path, resume=True).policy
+    # Each state and action once, standing for as many episodes as the older policy would give it.
+    states = pl.DataFrame({"state": [10, 11]})
+    log = states.join(pl.DataFrame({"action": [1, 2, 3]}), how="cross", maintain_order="left_right")
+    log = log.with_columns(
+        reward=(pl.col("action") == pl.col("state") - 8).cast(float),
+        sample_weight=np.exp(older.log_probabilities(states)).ravel(),
+    )
+    result = evaluate(log, target=tmp_path, behavior=older, estimators=["ois"])
+    right = np.exp(newer.log_probabilities(states))[[0, 1], [1, 2]]
+    assert result.value == pytest.approx(right.mean())
 
 
 def test_an_earlier_run_is_neither_overwritten_nor_altered(tmp_path):
@@ -235,8 +266,8 @@ def test_bad_input_is_named(env, options, message):
 
 def test_the_command_trains_saves_and_resumes(tmp_path):
     def run(*arguments):
-        command = [sys.executable, "-c", "from offpolicy.cli.ppo import ppo; ppo()", "CartPole-v1"]
-        command += ["-o", tmp_path / "run", *arguments]
+        command = [sys.executable, "-c", "from offpolicy.cli.main import main; main()"]
+        command += ["ppo", "CartPole-v1", "-o", tmp_path / "run", *arguments]
         variables = os.environ | {"XDG_CACHE_HOME": str(tmp_path)}
         return subprocess.check_output(command, env=variables, text=True)
 

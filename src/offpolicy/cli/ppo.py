@@ -18,7 +18,7 @@ from offpolicy.learning.ppo.settings import DEFAULT_STEPS, Settings
 EXAMPLES = """\b
 Examples:
   offpolicy ppo CartPole-v1 --steps 100000
-  offpolicy ppo Pendulum-v1 --steps 100000 --gamma 0.9 --lr 1e-3 -o pendulum
+  offpolicy ppo Pendulum-v1 --envs 8 --rollout 256 --lr 1e-3 --gamma 0.95 --anneal -o pendulum
   offpolicy ppo Pendulum-v1 --steps 200000 -o pendulum --resume
 """
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from offpolicy.learning.ppo.interrupts import uninterrupted
 from offpolicy.learning.ppo.results import Training
 from offpolicy.learning.ppo.settings import checked_options, whole_number
 from offpolicy.support.errors import InputError, needs_extra
@@ -37,6 +38,6 @@ def train(
     options = checked_options(settings)
     if resume and output is None:
         raise InputError("To resume, name the folder of the earlier run (-o DIR, or output=).")
-    with needs_extra("ppo", "Training with PPO"):
+    with uninterrupted(), needs_extra("ppo", "Training with PPO"):
         from offpolicy.learning.ppo.loop import run
     return run(env, steps, seed, options, output, resume)

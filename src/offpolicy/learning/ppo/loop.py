@@ -19,6 +19,7 @@ from offpolicy.learning.ppo.environments import (
     opened,
     spaces_of,
 )
+from offpolicy.learning.ppo.interrupts import uninterrupted
 from offpolicy.learning.ppo.learner import Experience, update
 from offpolicy.learning.ppo.plan import Plan
 from offpolicy.learning.ppo.results import (
@@ -86,9 +87,9 @@ def follow(
             while state.updates < plan.updates:
                 behavior = policy_of(plan, state)
                 rollout = player.roll(behavior, plan.settings.rollout)
-                learned, record = learn(plan, state, behavior, rollout, rng)
-                history.append(record)
-                state = learned
+                with uninterrupted():
+                    state, record = learn(plan, state, behavior, rollout, rng)
+                    history.append(record)
                 if output is not None and time.monotonic() > save_at:
                     save(output, plan, state, history)
                     saved, save_at = state, time.monotonic() + SECONDS_BETWEEN_SAVES

@@ -63,7 +63,7 @@ def policy_of(plan: Plan, state: State) -> NetworkPolicy:
 
 def save(folder: PathLike, plan: Plan, state: State, history: list[Update]) -> None:
     arrays = [np.asarray(leaf) for leaf in jax.tree.leaves(_arrays(state))]
-    notes = msgspec.json.encode(_Notes(plan, state.recent_returns, history[: state.updates]))
+    notes = msgspec.json.encode(_Notes(plan, state.recent_returns, history))
     write_checkpoint(folder, Checkpoint(policy_of(plan, state), arrays, notes))
 
 
