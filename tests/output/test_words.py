@@ -13,6 +13,7 @@ from offpolicy.output.words import number, percent, shortened, span
         (0.002373, (0.0003, 0.826), "0.0024"),
         (12345.678, (12000, 13000), "12,346"),
         (0.73106, (-math.inf, math.inf), "0.7311"),
+        (4.0, (4 - 1e-14, 4.0), "4"),
         (None, (0, 1), "none"),
     ],
 )

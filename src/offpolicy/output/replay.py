@@ -100,9 +100,10 @@ class Replay:
         """Evaluations of ever more of the log's first episodes, ending with all of them."""
         starts = self.log.starts
         least = max(starts[min(10, self.log.episodes // 4 + 1)], self.log.steps / 500)
-        # Spaced by steps, so that ten of them cost two passes however episodes' lengths differ.
-        count = 10 if self.log.steps > MOST_MIXED_STEPS else 16
-        steps = np.geomspace(least, self.log.steps, count).round()
+        # In a large log each has twice the steps of the last, so together they cost two passes.
+        doublings = round(math.log2(self.log.steps / least))
+        count = doublings + 1 if self.log.steps > MOST_MIXED_STEPS else 16
+        steps = np.geomspace(self.log.steps, least, count).round()
         for stop in np.unique(starts[np.searchsorted(starts, steps)]):
             with suppress(InputError):  # The first episodes may all have a sample weight of 0.
                 yield self._evaluate(self._frame.head(int(stop)), estimator)
@@ -118,7 +119,8 @@ class Replay:
             kept = chance <= max(self.mixed_part, chance.min())
             frame = frame.filter(np.repeat(kept, np.diff(self.log.starts)))
         found = {}
-        for share in _SHARES.tolist():
+        # One very long episode can make a sample large all the same.
+        for share in _SHARES[:: 1 if len(frame) < 2 * MOST_MIXED_STEPS else 5].tolist():
             with suppress(InputError):
                 found[share] = self._evaluate(frame.with_columns(_mixed(frame, share)), estimator)
         return found

@@ -34,7 +34,7 @@ def number(value: float | None, interval: tuple[float, float] | None = None, sig
         return "none"
     low, high = interval or (-math.inf, math.inf)
     width = high - low
-    if not (0 < width < math.inf and 1e-6 < max(abs(value), width) < 1e12):
+    if not (1e-11 * abs(value) < width < math.inf and 1e-6 < max(abs(value), width) < 1e12):
         return f"{value:{sign}.4g}"
     # Two digits of the width; a third only where the ends would otherwise show fewer than three.
     decimals = max(_decimals(width, 2), min(_decimals(width, 3), _decimals(max(-low, high), 3)))

@@ -22,7 +22,7 @@ def convergence(
     replay = Replay.of(result)
     path = list(replay.accumulated(estimator or replay.estimator))
     counts = [each.episodes for each in path]
-    ax = _draw(ax, counts, path, replay.result, framed=path[len(path) // 2 :])
+    ax = _draw(ax, counts, path, framed=path[len(path) // 2 :])
     style.counts_on_log_scale(ax.xaxis, counts[0], counts[-1])
     ax.set_xlabel("episodes used")
     return ax
@@ -40,7 +40,7 @@ def mixing(
     replay = Replay.of(result)
     found = replay.mixed(estimator or replay.estimator)
     path = list(found.values())
-    ax = _draw(ax, list(found), path, replay.result, framed=path)
+    ax = _draw(ax, list(found), path, framed=path)
     ax.xaxis.set_major_formatter(PercentFormatter(1))
     used = path[0].episodes
     sampled = f"\n(a sample of {used:,} episodes)" * (used < replay.result.episodes)
@@ -52,12 +52,11 @@ def _draw(
     ax: Axes | None,
     places: Sequence[float],
     path: Sequence[Evaluation],
-    whole: Evaluation,
     framed: Sequence[Evaluation],
 ) -> Axes:
-    ax, x = prepared(ax), np.array(places)
+    ax, x, logged = prepared(ax), np.array(places), path[-1].logged.value
     low, high = view(
-        [whole.logged.value, *(y for each in framed for y in (each.value, *each.interval))],
+        [logged, *(y for each in framed for y in (each.value, *each.interval))],
         [end for each in path for end in each.interval],
         reach=0.5,
     )
@@ -75,8 +74,8 @@ def _draw(
             chosen := np.array([each.verdict == verdict for each in path]) & ~np.isnan(values)
         ).any():
             ax.plot(x[chosen], values[chosen], ls="", label=verdict, **{"markersize": 5, **mark})
-    if whole.logged.value is not None:
-        ax.axhline(whole.logged.value, color=GRAY, lw=0.9, ls=(0, (3, 3)), label="logged")
+    if logged is not None:
+        ax.axhline(logged, color=GRAY, lw=0.9, ls=(0, (3, 3)), label="logged")
     ax.set(ylim=(low, high), ylabel=f"value by {path[0].estimator}")
     legend(ax)
     return ax

@@ -41,7 +41,8 @@ def prepared(ax: Axes | None, grid: str | None = "y", height: float = 3.8) -> Ax
 
 
 def legend(ax: Axes, handles: Iterable[Any] | None = None, columns: int = 4) -> Legend:
-    """Above the axes, where it hides nothing."""
+    """Above the axes, where it hides nothing once a scale like 1e9 has moved aside."""
+    ax.yaxis.get_offset_text().set_horizontalalignment("right")
     return ax.legend(
         handles=ax.get_legend_handles_labels()[0] if handles is None else handles,
         loc="lower left",

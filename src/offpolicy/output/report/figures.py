@@ -79,7 +79,7 @@ def _evidence(replay: Replay) -> Iterator[Picture]:
         )
     sampled = (
         f" It is drawn from a random {percent(replay.mixed_part)} of the episodes, "
-        "so the whole log would give narrower intervals."
+        "which gives wider intervals than the whole log and may leave out rare ones."
     ) * (replay.mixed_part < 1)
     yield picture(
         paths.mixing,
