@@ -1,7 +1,7 @@
 """Counts of states, actions and transitions, by fold: what a tabular model is fitted to."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
@@ -9,11 +9,11 @@ import polars as pl
 from offpolicy.estimators.extent import Endings
 from offpolicy.kernels.codes import dense_codes
 from offpolicy.kernels.counts import PAIR_SUMS, sum_transitions
+from offpolicy.kernels.model import FOLDS
 from offpolicy.log.labels import shared_labels
 from offpolicy.log.log import Block, Log
 from offpolicy.support.arrays import Array, Floats, Ints, frozen
-
-FOLDS = 4
+from offpolicy.support.threads import BLOCK_ROWS
 
 # Where a transition leads, besides a state. The longest episodes' ends are kept apart: if that
 # length is a time limit, they say nothing about the chance of ending.
@@ -89,6 +89,17 @@ class Counts:
         endings = sum((part.endings for part in parts[1:]), parts[0].endings)
         states, state_of = shared_labels([(part.states, part.pair_state) for part in parts])
         actions, action_of = shared_labels([(part.actions, part.pair_action) for part in parts])
+        if len(parts) == 1:
+            only, state = parts[0], np.append(state_of[0], [UNSEEN, END_OF_LONGEST, END])
+            following = only.edge_next if states is only.states else state[only.edge_next]
+            return replace(
+                only,
+                states=states,
+                actions=actions,
+                edge_next=following,
+                pair_state=state[only.pair_state],
+                pair_action=action_of[0][only.pair_action],
+            )
         cells = [
             state[part.pair_state] * len(actions) + action[part.pair_action]
             for part, state, action in zip(parts, state_of, action_of, strict=True)
@@ -163,9 +174,21 @@ class Tally:
         return next(iter(Tally(parts, self.most_pairs, self.most_edges).bounded().parts), None)
 
 
+def block_rows(log: Log, *, by_ratio: bool) -> int:
+    """Where transitions seldom repeat within a block, small blocks would only move the work."""
+    rows, size = 4 * BLOCK_ROWS, len(log.states.keys)
+    grid = (size if by_ratio else len(log.pairs.cells)) * (size + _SPECIAL)
+    if not rows < 2 * grid < min(log.steps, 1 << 24):
+        return rows
+    sample = slice(0, rows // 8)
+    pairs = log.states.codes[sample] if by_ratio else log.pairs.codes(sample)
+    keys = pairs[:-1] * np.int64(size) + log.states.codes[sample][1:].astype(np.int64)
+    return 4 * grid if len(dense_codes(keys)[1]) > 0.9 * len(keys) else rows
+
+
 def _slots(keys: Array, size: int) -> tuple[Ints, Ints]:
     """As `dense_codes`, but keys from a small range stay as they are, with some codes unused."""
-    codes, distinct = (keys, np.arange(size)) if 4 * size <= len(keys) else dense_codes(keys, size)
+    codes, distinct = (keys, np.arange(size)) if 2 * size <= len(keys) else dense_codes(keys, size)
     return frozen(codes, np.int64), distinct
 
 

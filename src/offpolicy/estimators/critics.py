@@ -9,10 +9,10 @@ import numpy as np
 import polars as pl
 
 from offpolicy.estimators.case import Case
-from offpolicy.estimators.counts import FOLDS
-from offpolicy.estimators.model import CrossFit, Model, Solution
+from offpolicy.estimators.counts import Counts
+from offpolicy.estimators.model import Model, Solution, Values
 from offpolicy.estimators.sums import Batch
-from offpolicy.kernels.model import look_up
+from offpolicy.kernels.model import FOLDS, look_up
 from offpolicy.log.labels import positions
 from offpolicy.log.log import Block
 from offpolicy.support.arrays import Array, Floats, Ints, Lookup
@@ -72,21 +72,19 @@ class TabularCritic:
     states: pl.Series
     actions: pl.Series
     cells: Ints
-    fit: CrossFit
     solution: Solution
+    values: Values
     chances_vary: bool
-    horizon: int | None
     time_limit: int | None
     pooled: bool
 
     @staticmethod
-    def of(model: Model, *, pooled: bool) -> "TabularCritic":
-        counts = model.counts
+    def of(counts: Counts, gamma: float, most_work: float, *, pooled: bool) -> "TabularCritic":
         return TabularCritic(
             *(counts.states, counts.actions),
             counts.pair_state * len(counts.actions) + counts.pair_action,
-            *(model.cross_fit(), model.solve(), counts.chances_vary),
-            *(model.horizon, counts.endings.time_limit, pooled),
+            *Model(counts, gamma, most_work, pooled=pooled).solve(),
+            *(counts.chances_vary, counts.endings.time_limit, pooled),
         )
 
     @cached_property
@@ -94,7 +92,7 @@ class TabularCritic:
         return Lookup(self.cells, len(self.states) * len(self.actions))
 
     def pairs(self, state: Ints, action: Ints) -> Ints:
-        """Places in the Q table, where an unseen action has its state's."""
+        """Nodes of Q, where an unseen action has its state's."""
         pair = self._pair_at(state * len(self.actions) + np.maximum(action, 0))
         return np.where((pair >= 0) & (action >= 0), pair, len(self.cells) + state)
 
@@ -123,22 +121,22 @@ class _Reader:
 
     def __call__(self, block: Block, batch: Batch) -> Guesses:
         """Cross-fitted, with those of the model fitted to everything attached."""
-        critic, fit = self._critic, self._critic.fit
+        critic, known = self._critic, self._critic.values
         own = self._log.states.codes[block.rows]
         pair = self._pair_of.take(own if critic.pooled else self._log.pairs.codes(block.rows))
         state, fold = self._state_of.take(own), batch.group % FOLDS
 
-        def values(table: Floats, codes: Ints) -> Floats:
-            found = np.empty((2, len(codes)))
-            look_up(batch.starts, fold, fit.slot_at, table, codes, found)
+        def values(nodes: Ints) -> Floats:
+            found = np.empty((2, len(nodes)))
+            look_up(batch.starts, fold, known.table, known.slot_at, known.offset_at, nodes, found)
             return found
 
-        q, v = values(fit.q, pair), values(fit.v, state)
+        q, v = values(pair), values(state + (len(critic.cells) + len(critic.states)))
         if self._choices is not None:
             choices, action_of = self._choices
             v[0] = 0
             for codes, probs in zip(
                 choices.codes[block.rows].T, choices.probs[block.rows].T, strict=True
             ):
-                v[0] += probs * values(fit.q, critic.pairs(state, action_of[codes]))[0]
+                v[0] += probs * values(critic.pairs(state, action_of[codes]))[0]
         return Guesses(q[0], v[0], pair, Guesses(q[1], v[1]))

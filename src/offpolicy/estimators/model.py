@@ -1,69 +1,25 @@
-"""A tabular model of rewards and transitions, and the target's values in it."""
+"""A tabular model of rewards and transitions, and the target's values in it.
+
+Five fits are solved side by side, along the last axis of every array: one without each of the four
+folds, to serve that fold's episodes as a control variate, and last one to the whole log.
+"""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from scipy import sparse
 
-from offpolicy.estimators.counts import END, FOLDS, UNSEEN, Counts
-from offpolicy.estimators.series import OPEN, Operator, Unsettled
+from offpolicy.estimators.counts import END, UNSEEN, Counts
+from offpolicy.estimators.series import OPEN, Unsettled, sum_series
+from offpolicy.kernels.model import FITS, FOLDS, pool, spread
 from offpolicy.support.arrays import Floats, Ints, divide, frozen
 
-# In the models that serve as control variates, a pair's average leans on its state's as if that
-# were this many rows. The model that gives a value leans only where it has no rows at all.
-_LEAN, _NO_LEAN = 2.0, 1e-13
-_MOST_Q_ENTRIES = 1 << 22
-
-
-class Chain:
-    """The Markov chain that the target follows in a model fitted to some of the folds."""
-
-    def __init__(self, fit: "Model", folds: Floats, lean: float) -> None:
-        counts, self._fit = fit.counts, fit
-        state, size = counts.pair_state, len(counts.states)
-        by_edge = folds @ counts.by_edge
-        self.visits = np.bincount(counts.edge_pair, by_edge, len(state))
-        moves, self._moves = fit.moves(by_edge)
-        lean *= counts.by_edge.sum() / counts.rows.sum() or 1.0
-
-        # Pair averages lean on their state's, and state averages on the whole log's.
-        rewards = folds @ counts.rewards
-        overall = rewards.sum() / (self.visits.sum() + lean)
-        self.state_reward = (np.bincount(state, rewards, size) + lean * overall) / (
-            np.bincount(state, self.visits, size) + lean
-        )
-        self.pair_reward = (rewards + lean * self.state_reward[state]) / (self.visits + lean)
-        self.reward = fit.under_target(self.pair_reward, self.state_reward)
-
-        self._lean = lean
-        self._per_pair = 1 / (moves + lean)
-        self._per_state = 1 / (np.bincount(state, moves, size) + lean)
-        self._anywhere = np.bincount(fit.next_state, self._moves, size) / (moves.sum() + lean)
-        pooled = fit.under_target(lean * self._per_pair, np.ones(size)) * self._per_state
-        per_move = fit.target * self._per_pair + pooled[state]
-        weight = fit.gamma * per_move[fit.from_pair] * self._moves
-        hub = np.array([fit.gamma * lean * pooled, self._anywhere])
-        self._step = Operator(fit.from_state, fit.next_state, weight, hub, fit.most_sweeps)
-
-    def values(self, steps_to_go: Ints, tolerance: float) -> Floats:
-        """[len(steps_to_go), state]: V = r + γ P V, taken this many steps."""
-        return self._step.sums(self.reward, steps_to_go, tolerance)
-
-    def occupancy(self, start: Floats, steps: int) -> Floats:
-        """[state]: the discounted number of visits in an episode."""
-        return self._step.transposed().sums(start, np.array([steps]), 1e-4, roughly=True)[0]
-
-    def backed_up(self, ahead: Floats) -> tuple[Floats, Floats]:
-        """Q of each pair, and of each state's unseen actions, from V [state, slot] a step later."""
-        fit = self._fit
-        fit.transitions.data = self._moves
-        summed = fit.transitions @ ahead
-        pooled = fit.by_state @ summed + self._lean * (self._anywhere @ ahead)
-        pooled *= self._per_state[:, None]
-        summed += self._lean * pooled[fit.counts.pair_state]
-        summed *= fit.gamma * self._per_pair[:, None]
-        return summed + self.pair_reward[:, None], self.state_reward[:, None] + fit.gamma * pooled
+_FOLDS_IN_FIT = np.column_stack([1 - np.eye(FOLDS), np.ones(FOLDS)])
+# In a control variate, a pair's average leans on its state's as if that were two more rows, and a
+# state's on the whole log's. The fit that gives the value leans only where it has no rows at all.
+_LEAN = np.array([2.0] * FOLDS + [1e-13])
+_TOLERANCE = np.array([1e-5] * FOLDS + [1e-10])
+_MOST_ENTRIES = 1 << 22
 
 
 @dataclass(frozen=True)
@@ -82,111 +38,150 @@ class Solution:
 
 
 @dataclass(frozen=True)
-class CrossFit:
-    """Values from models that each lack one fold, for that fold's episodes; last, from all."""
+class Values:
+    """At step t, a node's value is table[slot_at[t], node, fit] + offset_at[t, fit].
 
-    q: Floats
-    """[fold, slot, pair], followed along the last axis by an unseen action in each state."""
-    v: Floats
-    """[fold, slot, state]."""
+    The nodes are Q of each pair, Q of an unseen action in each state, and V of each state.
+    """
+
+    table: Floats
     slot_at: Ints
-    """[step]: values depend on the step where there is a horizon."""
+    offset_at: Floats
     rounding: float
-    """How far the last model's values may be from its exact ones."""
+    """How far these may be from the exact values."""
 
 
 class Model:
     def __init__(self, counts: Counts, gamma: float, most_work: float, *, pooled: bool) -> None:
         """`pooled` counts have one pair for each state, which stands for the target's action."""
-        self.counts, self.gamma = counts, gamma
-        state, size = counts.pair_state, len(counts.states)
-        target = np.ones(len(state)) if pooled else counts.target
-        covered = np.bincount(state, target, size)
-        self.target = target / np.maximum(covered, 1)[state]
-        self.rest = np.where(covered < 1 - 1e-9, 1 - covered, 0.0)
+        self._counts, self._gamma, self._horizon = counts, gamma, counts.endings.horizon
+        self._state = state = frozen(counts.pair_state, np.int64)
+        self._pairs, self._size = len(state), len(counts.states)
+        self._edges = (
+            *(frozen(e, np.int64) for e in (counts.edge_pair, counts.edge_next)),
+            frozen(counts.by_edge.T),
+        )
+        affordable = int(most_work / (len(counts.edge_pair) + 4 * self._size))
+        self._most_sweeps = min(affordable, 5000 + 2 * counts.endings.longest)
 
-        self.horizon = counts.endings.horizon
-        onward = np.flatnonzero(counts.edge_next >= 0)
-        self.onward = onward[np.argsort(counts.edge_pair[onward], kind="stable")]
-        self.from_pair = counts.edge_pair[self.onward]
-        self.from_state = frozen(state[self.from_pair], np.int64)
-        self.next_state = frozen(counts.edge_next[self.onward], np.int64)
-        affordable = int(most_work / (len(onward) + 4 * size))
-        self.most_sweeps = min(affordable, 20_000 + 2 * counts.endings.longest)
+        target = np.ones(self._pairs) if pooled else counts.target
+        covered = self._by_state(target)
+        self._target = target / np.maximum(covered, 1)[state]
+        self._rest = np.where(covered < 1 - 1e-9, 1 - covered, 0.0)
 
-    def moves(self, by_edge: Floats) -> tuple[Floats, Floats]:
-        """How many of each pair's rows show what follows them, and each onward edge's count."""
-        counts, pairs, onward = self.counts, len(self.target), by_edge[self.onward]
-        # With a horizon, no row at its end shows anything. Without, cut rows went on like the rest.
-        shown = counts.edge_next >= (END if self.horizon else UNSEEN + 1)
-        moves = np.bincount(counts.edge_pair, by_edge * shown, pairs)
-        if self.horizon or not counts.endings.cut:
-            return moves, onward
-        cut = np.bincount(counts.edge_pair, by_edge * ~shown, pairs)
-        went_on = np.bincount(self.from_pair, onward, pairs)
-        return moves + cut * (went_on > 0), onward * (1 + divide(cut, went_on))[self.from_pair]
+        went_on = self._spread(np.ones((self._size, FITS)))[: self._pairs]
+        visits, self._moves, self._boost = self._totals(went_on)
+        self._visits = visits[:, -1].copy()
+        self._lean = _LEAN * (self._visits.sum() / counts.rows.sum() or 1.0)
+        # Where a state shows no move at all, the next state is any, as often as the log visits it.
+        anywhere = np.column_stack([self._by_state(column) for column in visits.T])
+        going_on = divide(went_on.sum(axis=0), self._moves.sum(axis=0))
+        self._anywhere = anywhere * divide(going_on, visits.sum(axis=0))
+        self._rewards = np.zeros((self._pairs + 2 * self._size, FITS))
+        self._rewards[: self._pairs] = counts.rewards.T @ _FOLDS_IN_FIT
+        self._pool(self._rewards, visits, divide(self._rewards.sum(axis=0), visits.sum(axis=0)))
 
-    def under_target(self, of_pair: Floats, of_unseen: Floats) -> Floats:
-        """[state]: the mean over the target's actions."""
-        seen = np.bincount(self.counts.pair_state, self.target * of_pair, len(self.rest))
-        return seen + self.rest * of_unseen
+    def solve(self) -> tuple[Solution, Values]:
+        """A chain that never ends is stopped at the longest logged length."""
+        longest, steps = self._counts.endings.longest, self._horizon or OPEN
+        slots = min(self._horizon or 1, max(_MOST_ENTRIES // self._rewards.size, 1))
+        # Where every step's values would not fit, neighboring steps share theirs.
+        slot_at = np.arange(longest)[::-1] * slots // longest
+        after = (
+            ((np.arange(slots) + 1) * longest // slots - 1).tolist() if self._horizon else [OPEN]
+        )
+        try:
+            ahead = self._state_values(after)
+        except Unsettled:
+            if self._horizon:
+                raise
+            steps, ahead = longest, self._state_values([longest - 1])
+        rounding = 1e-7 * float(np.abs(ahead[-1, :, -1]).max() + np.abs(self._rewards).max())
 
-    @cached_property
-    def transitions(self) -> sparse.csr_array:
-        pairs = len(self.target)
-        first = np.searchsorted(self.from_pair, np.arange(pairs + 1))
-        parts = np.zeros(len(self.onward)), self.next_state, first
-        return sparse.csr_array(parts, shape=(pairs, len(self.rest)))
+        # Far from the horizon, values differ from step to step only by a constant.
+        gaps = ahead - ahead[-1]
+        unsettled = np.abs(gaps - gaps[:, :1]).max(axis=(1, 2)) > rounding / 10
+        kept = int(np.flatnonzero(unsettled).max(initial=-1)) + 1
+        if self._ends:  # An ending earns nothing, so a constant is not passed on whole.
+            kept = slots - 1
+        gaps[:kept] = 0
+        table = np.array([self._backed_up(each) for each in (*ahead[:kept], ahead[-1])])
+        table += self._rewards
+        offsets = self._gamma * gaps[slot_at, 0]
+        values = Values(table, frozen(np.minimum(slot_at, kept), np.int64), offsets, rounding)
+        return self._solution(table[-1, -self._size :, -1], steps), values
 
-    @cached_property
-    def by_state(self) -> sparse.csc_array:
-        pairs = len(self.target)
-        parts = np.ones(pairs), self.counts.pair_state, np.arange(pairs + 1)
-        return sparse.csc_array(parts, shape=(len(self.rest), pairs))
+    def _state_values(self, steps: list[int]) -> Floats:
+        """[len(steps), state, fit]: V = r + γ P V, taken so many steps."""
 
-    def solve(self) -> Solution:
-        """The target's value. A chain that never ends is stopped at the longest logged length."""
-        counts, chain = self.counts, self._whole
-        steps, values = self._values(chain, np.array([self.horizon or OPEN]), 1e-12)
-        state, episodes = counts.pair_state, counts.begun.sum()
-        start = np.bincount(state, counts.begun, len(self.rest)) / episodes
-        occupancy = chain.occupancy(start, steps)
-        logged = divide(chain.visits, np.bincount(state, chain.visits)[state])
-        moved = np.bincount(state, np.maximum(self.target - logged, 0)) + self.rest
+        def step(values: Floats) -> Floats:
+            return self._backed_up(values)[-self._size :]
+
+        return sum_series(step, self._rewards[-self._size :], steps, _TOLERANCE, self._most_sweeps)
+
+    def _backed_up(self, values: Floats) -> Floats:
+        """[node, fit]: γ times the mean of `values` at the next state."""
+        values = self._gamma * values
+        nodes = self._spread(values)
+        if self._boost is not None:
+            nodes[: self._pairs] *= self._boost
+        self._pool(nodes, self._moves, np.einsum("sf,sf->f", self._anywhere, values))
+        return nodes
+
+    def _solution(self, values: Floats, steps: int) -> Solution:
+        counts, state, episodes = self._counts, self._state, self._counts.begun.sum()
+        start = self._by_state(counts.begun) / episodes
+        occupancy = self._occupancy(start, steps)
+        logged = divide(self._visits, self._by_state(self._visits)[state])
+        moved = self._by_state(np.maximum(self._target - logged, 0)) + self._rest
         return Solution(
-            value=float(start @ values[0]),
-            stopped=self.horizon is None and steps != OPEN,
+            value=float(start @ values),
+            stopped=self._horizon is None and steps != OPEN,
+            importance=divide(occupancy[state] * self._target * episodes, self._visits),
             visits=float(occupancy.sum()),
-            importance=divide(occupancy[state] * self.target * episodes, chain.visits),
-            unseen=float(occupancy @ self.rest),
+            unseen=float(occupancy @ self._rest),
             moved=float(occupancy @ moved),
         )
 
-    def cross_fit(self) -> CrossFit:
-        pairs, size, longest = len(self.target), len(self.rest), self.counts.endings.longest
-        chains = [*(Chain(self, np.arange(FOLDS) != k, _LEAN) for k in range(FOLDS)), self._whole]
-        slots = min(self.horizon or 1, max(_MOST_Q_ENTRIES // (len(chains) * (pairs + size)), 1))
-        # Where every step's values would not fit, neighboring steps share theirs.
-        slot_at = np.arange(longest)[::-1] * slots // longest
-        after = (2 * np.arange(slots) + 1) * longest // (2 * slots) if self.horizon else [OPEN]
-        q, v = np.empty((len(chains), slots, pairs + size)), np.empty((len(chains), slots, size))
-        for fold, chain in enumerate(chains):
-            ahead = self._values(chain, np.array(after), 1e-8 if chain is self._whole else 1e-4)[1]
-            of_pair, of_unseen = chain.backed_up(ahead.T)
-            q[fold, :, :pairs], q[fold, :, pairs:] = of_pair.T, of_unseen.T
-            of_pair *= self.target[:, None]
-            v[fold] = (self.by_state @ of_pair + self.rest[:, None] * of_unseen).T
-        return CrossFit(q, v, frozen(slot_at, np.int64), 1e-7 * float(np.abs(v[-1]).max()))
+    def _occupancy(self, start: Floats, steps: int) -> Floats:
+        """[state]: the target's discounted visits in an episode, near enough to judge errors by."""
+        (pair, following, by_fold), state, moves = self._edges, self._state, self._moves[:, -1]
+        pooled = self._rest + self._by_state(self._target * (moves == 0))
+        per_move = divide(self._target, moves) + divide(pooled, self._by_state(moves))[state]
+        per_move *= self._gamma if self._boost is None else self._gamma * self._boost[:, -1]
+        # The special ends have negative numbers, which a shift turns into rows to leave out.
+        entries = by_fold @ np.ones(FOLDS), (following - UNSEEN, pair)
+        flows = sparse.coo_array(entries, shape=(self._size - UNSEEN, self._pairs))
 
-    @cached_property
-    def _whole(self) -> Chain:
-        return Chain(self, np.ones(FOLDS), _NO_LEAN)
+        def step(share: Floats) -> Floats:
+            return np.asarray(flows @ (share[state] * per_move))[-UNSEEN:]
 
-    def _values(self, chain: Chain, steps: Ints, tolerance: float) -> tuple[int, Floats]:
-        try:
-            return int(steps[-1]), chain.values(steps, tolerance)
-        except Unsettled:
-            if self.horizon:
-                raise
-            longest = self.counts.endings.longest
-            return longest, chain.values(np.array([longest]), tolerance)
+        return sum_series(step, start, [steps], 1e-4, self._most_sweeps, roughly=True)[0, :]
+
+    def _totals(self, went_on: Floats) -> tuple[Floats, Floats, Floats | None]:
+        """[pair, fit]: its rows, those that show what follows, and what an onward one stands for.
+
+        At a horizon no last row shows anything. Without one, cut rows went on like the others.
+        """
+        pair, following, by_fold = self._edges
+        special = np.flatnonzero(following < 0)
+        shown = following[special] >= (END if self._horizon else UNSEEN + 1)
+        self._ends = bool(shown.any())
+        ended, hidden = np.zeros((2, self._pairs, FITS))
+        for total, edges in ((ended, special[shown]), (hidden, special[~shown])):
+            np.add.at(total, pair[edges], by_fold[edges] @ _FOLDS_IN_FIT)
+        visits = went_on + ended + hidden
+        if self._horizon or shown.all():
+            return visits, went_on + ended, None
+        return visits, np.where(went_on > 0, visits, ended), 1 + divide(hidden, went_on)
+
+    def _by_state(self, of_pairs: Floats) -> Floats:
+        return np.bincount(self._state, of_pairs, self._size)
+
+    def _spread(self, values: Floats) -> Floats:
+        nodes = np.zeros((self._pairs + 2 * self._size, FITS))
+        spread(*self._edges, values, nodes)
+        return nodes
+
+    def _pool(self, nodes: Floats, counts: Floats, overall: Floats) -> None:
+        pool(self._state, self._target, self._rest, counts, self._lean, overall, nodes)

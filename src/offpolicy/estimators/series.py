@@ -1,11 +1,11 @@
-"""Sums of the form u + Au + A²u + ... for a sparse A: values and occupancies of Markov chains."""
+"""Sums of the form u + Au + A²u + ...: the values and occupancies of Markov chains."""
 
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from offpolicy.kernels.model import iterate
-from offpolicy.support.arrays import Floats, Ints, frozen
+from offpolicy.support.arrays import Floats, divide
 
 OPEN = 1 << 60  # As a number of terms: all of them.
 
@@ -14,37 +14,63 @@ class Unsettled(Exception):
     """A series diverges, or did not settle within the sweeps allowed."""
 
 
-class Operator(NamedTuple):
-    """A[row, column] = weight, plus the outer product of `hub`'s two rows."""
+def sum_series(
+    step: Callable[[Floats], Floats],
+    first: Floats,
+    counts: Sequence[int],
+    tolerance: ArrayLike,
+    most_sweeps: int,
+    *,
+    roughly: bool = False,
+) -> Floats:
+    """[len(counts), state, ...]: the sum of each ascending number of terms. `step` applies A.
 
-    row: Ints
-    column: Ints
-    weight: Floats
-    hub: Floats
-    most_sweeps: int
+    Terms soon shrink by a steady factor, and the rest is then a geometric series. With `roughly`,
+    a series that does not settle is summed as far as the sweeps go.
+    """
+    sums = np.zeros((len(counts), *first.shape))
+    total, term, done = first.copy(), first, 1
+    between_checks = 1 if first.size > 2000 else 8
+    for slot, count in enumerate(counts):
+        while done < count:
+            following, factor = step(term), None
+            if done % between_checks == 0:
+                factor = _steady_factor(term, following, total, np.asarray(tolerance))
+            endless = factor is not None and factor.max() > 1 - 1e-9 and counts[-1] == OPEN
+            if endless or (factor is None and done >= most_sweeps):
+                if not roughly:
+                    raise Unsettled
+                factor = np.zeros(first.shape[1:])
+            if factor is not None:
+                more = np.subtract(counts[slot:], done).reshape(-1, *[1] * first.ndim)
+                sums[slot:] = total + following * _geometric(factor, more.astype(np.float64))
+                return sums
+            total += following
+            term, done = following, done + 1
+        if count:
+            sums[slot] = total
+    return sums
 
-    def transposed(self) -> "Operator":
-        return self._replace(row=self.column, column=self.row, hub=self.hub[::-1].copy())
 
-    def sums(
-        self, first: Floats, terms: Ints, tolerance: float, *, roughly: bool = False
-    ) -> Floats:
-        """[len(terms), state]: the sum of each ascending number of terms, starting with `first`.
+def _steady_factor(
+    term: Floats, following: Floats, total: Floats, tolerance: Floats
+) -> Floats | None:
+    """What turns each series' term into the next: 0 once they vanish, None if no number does."""
 
-        With `roughly`, a series that does not settle is summed as far as the sweeps go.
-        """
-        totals, work = np.empty((len(terms), len(first))), np.array([first] * 3)
-        edges = frozen(self.row, np.int64), frozen(self.column, np.int64), frozen(self.weight)
-        wanted = np.minimum(terms, self.most_sweeps)
-        done, factor = iterate(*edges, self.hub, tolerance, wanted, totals, work)
-        if not (left := terms > done).any():
-            return totals
-        if np.isnan(factor) or (factor > 1 - 1e-9 and terms[-1] == OPEN):
-            if not roughly:
-                raise Unsettled
-            factor = 0.0
-        # The remaining terms are a geometric series.
-        more = (terms[left] - done).astype(np.float64)
-        rest = more if factor > 1 - 1e-12 else factor * (1 - factor**more) / (1 - factor)
-        totals[left] = work[0] + rest[:, None] * work[1]
-        return totals
+    def dot(a: Floats, b: Floats) -> Floats:
+        return np.asarray(np.einsum("s...,s...->...", a, b))
+
+    before, after = dot(term, term), dot(following, following)
+    if not after.max() < 1e250:
+        raise Unsettled
+    factor = divide(dot(term, following), before)
+    astray = following - factor * term
+    vanished = after <= 1e-4 * tolerance**2 * dot(total, total)
+    steady = (factor > 0) & (dot(astray, astray) <= tolerance**2 * before)
+    return np.where(vanished, 0.0, factor) if (vanished | steady).all() else None
+
+
+def _geometric(factor: Floats, terms: Floats) -> Floats:
+    """1 + factor + factor² + ..., to this many terms."""
+    below_one = np.minimum(factor, 1 - 1e-12)
+    return np.where(factor > below_one, terms, (1 - below_one**terms) / (1 - below_one))

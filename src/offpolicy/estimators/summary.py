@@ -150,6 +150,6 @@ def _model_terms(
         misfits = guesses.in_sample.residuals(batch.starts, reward, gamma)
         misfits[unknown] = 0.0
         terms["clues"] = np.zeros((GROUPS, CLUES))
-        rows = batch.starts, batch.ratio, misfits, model.fit.rounding, guesses.pair
+        rows = batch.starts, batch.ratio, misfits, model.values.rounding, guesses.pair
         sum_clues(*rows, importance, batch.sample_weight, batch.group, terms["clues"])
     return terms

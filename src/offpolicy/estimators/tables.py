@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
+from scipy import sparse
 from scipy.special import stdtrit
 
 from offpolicy.estimators.resampling import PHANTOM, missing_share
-from offpolicy.estimators.series import OPEN, Operator, Unsettled
+from offpolicy.estimators.series import OPEN, Unsettled, sum_series
 from offpolicy.estimators.visits import Visits, added, in_common_units
 from offpolicy.kernels import visits as at
 from offpolicy.kernels.codes import dense_codes
@@ -110,10 +111,10 @@ def _solve(own: Floats, row: Ints, last: Ints, lean: Floats) -> Floats:
     """x = own + Σ lean · x[last]."""
     if not len(lean):
         return own
-    sweeps = int(min(5e9 / (len(lean) + 4 * len(own)), 1e6))
-    step = Operator(row, last, lean, np.zeros((2, len(own))), sweeps)
+    sweeps = int(min(5e9 / (len(lean) + 4 * len(own)), 200_000))
+    step = sparse.csr_array((lean, (row, last)), shape=(len(own), len(own)))
     try:
-        return step.sums(own, np.array([OPEN]), 1e-13)[0]
+        return sum_series(step.__matmul__, own, [OPEN], 1e-13, sweeps)[0, :]
     except Unsettled:
         raise InputError(_NO_SOLUTION) from None
 

@@ -46,7 +46,7 @@ class Visits:
         log = case.log
         size = len(log.pairs.cells if sampling.by_action else log.states.keys)
         # A cluster must lie within one block, and a block should outweigh its own table.
-        rows = log.steps if log.clustered else max(2 * BLOCK_ROWS, 32 * size)
+        rows = log.steps if log.clustered else max(BLOCK_ROWS, 32 * size)
         return Visits.total(
             [*case.over_blocks(lambda block: _visits(case, block, sampling, size), rows)]
         )

@@ -10,20 +10,19 @@ import numpy as np
 
 from offpolicy.engines.parts import Parts
 from offpolicy.estimators.case import Case, groups
-from offpolicy.estimators.counts import FOLDS, Counts, Tally
+from offpolicy.estimators.counts import Counts, Tally, block_rows
 from offpolicy.estimators.critics import Critic, OwnCritic, Prepared, TabularCritic
 from offpolicy.estimators.guarantee import Guarantee
-from offpolicy.estimators.model import Model
 from offpolicy.estimators.series import Unsettled
 from offpolicy.estimators.summary import Needs, Summary, merged, summarize
 from offpolicy.evaluation.question import Question
 from offpolicy.evaluation.results import Label
+from offpolicy.kernels.model import FOLDS
 from offpolicy.log.labels import Labels
 from offpolicy.log.log import Block, Log
 from offpolicy.policies.scores import Policy
 from offpolicy.policies.table import PolicyTable
 from offpolicy.support.errors import InputError
-from offpolicy.support.threads import BLOCK_ROWS
 
 Found = TypeVar("Found")
 
@@ -133,7 +132,6 @@ def _count(limits: Mapping[str, ModelLimits], job: Job, key: Key, case: Case) ->
             if limit is NAMED_LIMITS:
                 raise incomplete_target()
             continue
-        _ = log.states if name == "mis" else log.pairs
 
         def count(block: Block, name: str = name, limit: ModelLimits = limit) -> Tally:
             chances = case.target.probabilities(block.rows), case.behavior.probabilities(block.rows)
@@ -141,7 +139,7 @@ def _count(limits: Mapping[str, ModelLimits], job: Job, key: Key, case: Case) ->
             counts = Counts.of(log, block, fold, chances, reward, by_ratio=name == "mis")
             return Tally((counts,), limit.pairs, limit.transitions).bounded()
 
-        blocks = case.over_blocks(count, 4 * BLOCK_ROWS)
+        blocks = case.over_blocks(count, block_rows(log, by_ratio=name == "mis"))
         tallies[name] = next(blocks)
         while tallies[name].parts and (tally := next(blocks, None)) is not None:
             tallies[name] += tally
@@ -158,8 +156,7 @@ def incomplete_target() -> InputError:
 def _fitted(name: str, tally: Tally, gamma: float, limit: ModelLimits) -> TabularCritic | None:
     try:
         if (counts := tally.total()) is not None and counts.begun.any():
-            pooled = name == "mis"
-            return TabularCritic.of(Model(counts, gamma, limit.work, pooled=pooled), pooled=pooled)
+            return TabularCritic.of(counts, gamma, limit.work, pooled=name == "mis")
     except Unsettled:
         pass
     if limit is AUTO_LIMITS:

@@ -1,76 +1,82 @@
-"""Passes for a tabular model: counting, solving, and checking it against the log."""
+"""Passes for a tabular model: solving it, reading its values, and checking it against the log."""
 
 import numpy as np
 
 from offpolicy.kernels.compiled import kernel
 from offpolicy.support.arrays import Floats, Ints
 
+FOLDS = 4
+FITS = FOLDS + 1  # One without each fold, then one with all.
 CLUES = 6
 
 
 @kernel
-def iterate(
-    source: Ints,
-    destination: Ints,
-    weight: Floats,
-    hub: Floats,
-    tolerance: float,
-    wanted: Ints,
-    totals: Floats,
-    work: Floats,
-) -> tuple[int, float]:
-    """Sum u + Au + A²u + ..., where A has these edges plus the outer product of hub's two rows.
+def spread(pair: Ints, following: Ints, by_fold: Floats, values: Floats, nodes: Floats) -> None:
+    """nodes[pair, fit] += the edge's count in that fit × values[next state, fit]."""
+    for edge in range(len(pair)):
+        if following[edge] >= 0:
+            here, there, count = np.uint64(pair[edge]), np.uint64(following[edge]), 0.0
+            for fold in range(FOLDS):
+                count += by_fold[edge, fold]
+            for fold in range(FOLDS):
+                nodes[here, fold] += (count - by_fold[edge, fold]) * values[there, fold]
+            nodes[here, FOLDS] += count * values[there, FOLDS]
 
-    work[0] and work[1] start as u, and end as the sum and its last term. totals[k] receives the
-    sum of wanted[k] terms. Stops early once terms shrink by a steady factor, and returns how many
-    were summed and that factor, or NaN.
+
+@kernel
+def pool(
+    state: Ints,
+    target: Floats,
+    rest: Floats,
+    counts: Floats,
+    lean: Floats,
+    overall: Floats,
+    nodes: Floats,
+) -> None:
+    """From sums by pair to means: of each pair, of each state's rows, and under the target.
+
+    A pair's mean leans on its state's, and that on `overall`, as if on `lean` more rows.
     """
-    size, slot, terms = work.shape[1], 0, 1
-    while True:
-        while slot < len(wanted) and wanted[slot] <= terms:
-            for state in range(size):
-                totals[slot, state] = work[0, state] if wanted[slot] > 0 else 0.0
-            slot += 1
-        if slot == len(wanted):
-            return terms, np.nan
-        pooled = 0.0
-        for state in range(size):
-            pooled += hub[1, state] * work[1, state]
-        for state in range(size):
-            work[2, state] = hub[0, state] * pooled
-        for edge in range(len(weight)):
-            work[2, np.uint64(source[edge])] += weight[edge] * work[1, np.uint64(destination[edge])]
-        along, before, after, whole = 0.0, 0.0, 0.0, 0.0
-        for state in range(size):
-            along += work[2, state] * work[1, state]
-            before += work[1, state] * work[1, state]
-            after += work[2, state] * work[2, state]
-            whole += work[0, state] * work[0, state]
-        if after <= tolerance * tolerance * whole * 1e-4:
-            return terms, 0.0
-        factor, astray = along / before, 0.0
-        for state in range(size):
-            astray += (work[2, state] - factor * work[1, state]) ** 2
-        if factor > 0 and astray <= tolerance * tolerance * before:
-            return terms, factor
-        for state in range(size):
-            work[1, state] = work[2, state]
-            work[0, state] += work[2, state]
-        terms += 1
+    pairs, size = len(state), len(rest)
+    for pair in range(pairs):
+        own = np.uint64(pairs + state[pair])
+        for fit in range(FITS):
+            nodes[own, fit] += nodes[pair, fit]
+            nodes[own + np.uint64(size), fit] += counts[pair, fit]  # Until the next loop.
+    for node in range(pairs, pairs + size):
+        for fit in range(FITS):
+            mean = (nodes[node, fit] + lean[fit] * overall[fit]) / (
+                nodes[node + size, fit] + lean[fit]
+            )
+            nodes[node, fit], nodes[node + size, fit] = mean, rest[node - pairs] * mean
+    for pair in range(pairs):
+        own = np.uint64(pairs + state[pair])
+        for fit in range(FITS):
+            mean = (nodes[pair, fit] + lean[fit] * nodes[own, fit]) / (
+                counts[pair, fit] + lean[fit]
+            )
+            nodes[pair, fit] = mean
+            nodes[own + np.uint64(size), fit] += target[pair] * mean
 
 
 @kernel
 def look_up(
-    starts: Ints, fold: Ints, slot_at: Ints, table: Floats, codes: Ints, values: Floats
+    starts: Ints,
+    fold: Ints,
+    table: Floats,
+    slot_at: Ints,
+    offset_at: Floats,
+    nodes: Ints,
+    values: Floats,
 ) -> None:
-    """table[fold, slot, code] for each row: with its own fold, and with the last."""
-    last = np.uint64(len(table) - 1)
+    """Each row's node in a model's values: in the fit without its fold, and in the whole one."""
     for episode in range(len(starts) - 1):
         own, first = np.uint64(fold[episode]), starts[episode]
-        for row in range(first, starts[episode + 1]):
-            slot = np.uint64(slot_at[np.uint64(row - first)])
-            at, code = np.uint64(row), np.uint64(codes[np.uint64(row)])
-            values[0, at], values[1, at] = table[own, slot, code], table[last, slot, code]
+        for index in range(first, starts[episode + 1]):
+            row, step = np.uint64(index), np.uint64(index - first)
+            slot, node = np.uint64(slot_at[step]), np.uint64(nodes[row])
+            values[0, row] = table[slot, node, own] + offset_at[step, own]
+            values[1, row] = table[slot, node, FOLDS] + offset_at[step, FOLDS]
 
 
 @kernel

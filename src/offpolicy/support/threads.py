@@ -3,7 +3,10 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from typing import TypeVar
+
+import numpy as np
 
 from offpolicy.support.errors import InputError
 
@@ -27,6 +30,8 @@ def thread_count() -> int:
 
 
 def in_threads(work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+    if len(items) > 1:
+        _keep_freed_memory()
     if len(items) < 2 or (threads := thread_count()) == 1:
         yield from map(work, items)
         return
@@ -35,6 +40,15 @@ def in_threads(work: Callable[[Item], Result], items: Sequence[Item]) -> Iterato
         yield from pool.map(work, items)
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+@cache
+def _keep_freed_memory() -> None:
+    """Spare each block the page faults of fresh temporaries, which can cost more than its work.
+
+    glibc hands freed memory back to the system, unless it has seen a larger allocation freed.
+    """
+    np.empty(30 << 20, np.uint8)
 
 
 def spans(count: int, size: int = BLOCK_ROWS) -> list[slice]:
