@@ -27,27 +27,22 @@ log = log.with_columns(target_prob=world.target[log["state"], log["action"]])
 
 def squared_errors(estimator: str, size: int) -> pl.Series:
     """Of each run of `size` episodes. With runs as states, one table holds all their estimates."""
-    runs = log.filter(pl.col("episode") < 200_000 * size).with_columns(
-        state=pl.col("episode") // size
-    )
+    runs = log.with_columns(state=pl.col("episode") // size).filter(pl.col("state") < 200_000)
     values = op.state_values(runs, estimator=estimator)["value"]
     return (values.fill_null(0) - world.value()) ** 2  # As in the book, no estimate counts as 0.
 
 
 errors = {name: {size: squared_errors(name, size) for size in sizes} for name in ("ois", "wis")}
+ordinary, weighted = ([each.mean() for each in found.values()] for found in errors.values())
 
 print(f"Exact value {world.value():.6f}. Mean squared error:")
-for size in sizes:
-    ordinary, weighted = (errors[name][size].mean() for name in errors)
-    print(f"{size:>7,} episodes: ordinary {ordinary:<8.3g} weighted {weighted:.3g}")
+for row in zip(sizes, ordinary, weighted, strict=True):
+    print("{:>7,} episodes: ordinary {:<8.3g} weighted {:.3g}".format(*row))
 
 figure = Figure(figsize=(6.4, 3.8), layout="constrained")
 ax = figure.subplots()
-for name, label, look in (
-    ("ois", "ordinary", {"c": "#D55E00", "marker": "s"}),
-    ("wis", "weighted", {"c": "#0072B2", "marker": "o"}),
-):
-    ax.loglog(sizes, [errors[name][size].mean() for size in sizes], label=label, ms=4, **look)
+ax.loglog(sizes, ordinary, "s-", c="#D55E00", ms=4, label="ordinary")
+ax.loglog(sizes, weighted, "o-", c="#0072B2", ms=4, label="weighted")
 ax.set(xlabel="episodes", ylabel="mean squared error", title="Blackjack: a soft 13 against a 2")
 ax.spines[["top", "right"]].set_visible(False)
 ax.legend(frameon=False)

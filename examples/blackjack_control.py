@@ -26,9 +26,7 @@ states = [",".join(map(str, state)) for state in op.worlds.BLACKJACK_STATES]
 table = np.array([[chances.get((state, action), 0) for action in (0, 1)] for state in states])
 value, best = world.value(table), world.value(world.optimal())
 agreed = (table == world.optimal()).all(axis=1).sum()
-print(
-    f"Value {value:.4f}, optimal {best:.4f}; the optimal action in {agreed} of {len(states)} states"
-)
+print(f"Value {value:.4f}, optimal {best:.4f}; optimal in {agreed} of {len(states)} states")
 
 shown = pl.col("state").is_in(states)
 policy = learned.policy.filter(shown).with_columns(
@@ -37,9 +35,8 @@ policy = learned.policy.filter(shown).with_columns(
 values = learned.q.filter(shown).group_by("state").agg(pl.col("value").max())
 parts = "player's sum", "dealer's card", "ace"
 figure = Figure(figsize=(11, 7), layout="constrained")
-for (left, right), ace, hand in zip(
-    figure.subplots(2, 2), (1, 0), ("a usable ace", "no usable ace"), strict=True
-):
+hands = {1: "a usable ace", 0: "no usable ace"}
+for (left, right), (ace, hand) in zip(figure.subplots(2, 2), hands.items(), strict=True):
     op.plot.policy(policy, left, parts=parts, where={"ace": ace}).set_title(f"Policy with {hand}")
     op.plot.values(values, right, parts=parts, where={"ace": ace}).set_title(f"Value with {hand}")
 figure.savefig(arguments.out, dpi=95)

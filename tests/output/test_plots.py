@@ -81,6 +81,13 @@ def test_concentration_starts_at_the_heaviest_share(hopeless, ax):
     assert (share[0], share[-1]) == pytest.approx((hopeless.diagnostics.max_weight_share, 1))
 
 
+def test_a_path_is_by_the_estimator_asked_for(hopeless, ax):
+    curve = op.plot.convergence(hopeless, ax, estimator="ois").lines[0]
+    assert curve.get_xydata()[-1] == pytest.approx([300, hopeless.estimates["ois"].value])
+    with pytest.raises(op.InputError, match="must be one of"):
+        op.plot.mixing(hopeless, ax, estimator="model")
+
+
 def test_the_histogram_holds_all_weight_and_counts_the_weightless(ax):
     log = {"reward": [0, 1, 1, 0], "behavior_prob": [0.5] * 4, "target_prob": [0, 0.1, 0.9, 1]}
     episodes, weight = op.plot.weights(op.evaluate(log), ax).patches

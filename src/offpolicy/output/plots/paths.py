@@ -6,10 +6,12 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
+from offpolicy.evaluation.question import CLASSIC
 from offpolicy.evaluation.results import Evaluation
 from offpolicy.output.plots import style
 from offpolicy.output.plots.style import BLUE, GRAY, VERDICT_MARKS, legend, prepared, view
 from offpolicy.output.replay import Replay
+from offpolicy.support.errors import one_of
 
 
 def convergence(
@@ -17,10 +19,11 @@ def convergence(
 ) -> Axes:
     """The estimate, interval and verdict from the log's first episodes, as they accumulate.
 
-    `estimator` is a sampling one: by default the headline, else the tighter of wis and wpdis.
+    `estimator` is ois, wis, pdis or wpdis. By default it is the headline, if that is one of them,
+    or else the tighter of wis and wpdis.
     """
     replay = Replay.of(result)
-    path = list(replay.accumulated(estimator or replay.estimator))
+    path = list(replay.accumulated(_chosen(estimator, replay)))
     counts = [each.episodes for each in path]
     ax = _draw(ax, counts, path, framed=path[len(path) // 2 :])
     style.counts_on_log_scale(ax.xaxis, counts[0], counts[-1])
@@ -38,14 +41,19 @@ def mixing(
     for `convergence`.
     """
     replay = Replay.of(result)
-    found = replay.mixed(estimator or replay.estimator)
-    path = list(found.values())
+    found = replay.mixed(_chosen(estimator, replay))
+    if not (path := list(found.values())):
+        return style.remark(prepared(ax), "The sample of episodes gives no estimate.")
     ax = _draw(ax, list(found), path, framed=path)
     ax.xaxis.set_major_formatter(PercentFormatter(1))
     used = path[0].episodes
     sampled = f"\n(a sample of {used:,} episodes)" * (used < replay.result.episodes)
     ax.set_xlabel(f"share of decisions left to the logged policy{sampled}")
     return ax
+
+
+def _chosen(estimator: str | None, replay: Replay) -> str:
+    return one_of("estimator", estimator or replay.estimator, CLASSIC)
 
 
 def _draw(

@@ -55,13 +55,14 @@ def _finding(result: Evaluation, subject: str) -> tuple[str, str]:
     if result.value is None or result.verdict == "unreliable":
         return f"This log cannot say what {subject} would earn", ""
     would = f"{subject.capitalize()} would{' probably' * (result.verdict == 'uncertain')} earn"
-    if low > 0:
+    rounding = 1e-9 * abs(result.value)
+    if low > rounding:
         return f"{would} more than the logged one", f"The log supports switching. {_TRIAL}"
-    if high < 0:
+    if high < -rounding:
         return f"{would} less than the logged one", "If more is better, keep the logged policy."
     bounds = span((low, high), "+")
     advice = f"The difference could be anything from {bounds}. If that much matters, {_MORE}"
-    if low == high:
+    if high - low <= rounding:
         advice = "The two act alike on this log, so there is nothing to choose between them."
     return f"The log shows no clear difference between {subject} and the logged one", advice
 
