@@ -53,6 +53,14 @@ def test_only_large_files_stream_by_themselves(tmp_path, monkeypatch, suffix):
     assert not streams(paths, needs_whole=lambda layout: "An array")
 
 
+def test_a_log_that_changes_between_passes_is_not_misread(tmp_path):
+    with open_parts(written(tmp_path, LOG.drop("step"), 1, ".csv"), STREAM) as parts:
+        assert parts.reduce(len, operator.add) == LOG.height
+        written(tmp_path, INTERLEAVED.drop("step"), 1, ".csv")
+        with pytest.raises(op.InputError, match="changed between two readings"):
+            parts.reduce(len, operator.add)
+
+
 def test_only_the_needed_columns_are_read(tmp_path):
     paths = written(tmp_path, LOG.with_columns(comment=pl.lit("long"), score=1.0))
     options = ReadOptions(engine="stream", wanted=lambda name: name == "score")

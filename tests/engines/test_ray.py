@@ -6,7 +6,6 @@ import signal
 from contextlib import suppress
 
 import polars as pl
-import psutil
 import pytest
 import ray
 from engines.logs import (
@@ -30,6 +29,9 @@ from offpolicy.engines import distributed, sources, survey
 from offpolicy.engines.cluster import on_loopback
 from offpolicy.engines.opening import open_parts
 from offpolicy.log.layout import ReadOptions
+
+# isort: split
+import psutil  # Importing Ray puts its copy on the path.
 
 STORE_BYTES = 100 << 20
 

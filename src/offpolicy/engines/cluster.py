@@ -2,6 +2,7 @@
 
 import logging
 import os
+import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -23,12 +24,8 @@ def connected() -> Iterator[None]:
     """Use the connection that is open, else the cluster at RAY_ADDRESS, else a local one."""
     with _in_use, ExitStack() as cleanup:
         if not ray.is_initialized():
-            cleanup.callback(ray.shutdown)
-            if (address := os.environ.get("RAY_ADDRESS") or "local") == "local":
-                cleanup.enter_context(on_loopback())
-                ray.init(address, num_cpus=thread_count(), include_dashboard=False, **_QUIET)
-            else:
-                _join(address)
+            address = os.environ.get("RAY_ADDRESS") or "local"
+            cleanup.enter_context(_local() if address == "local" else _joined(address))
         yield
 
 
@@ -47,7 +44,24 @@ def on_loopback() -> Iterator[None]:
         yield
 
 
-def _join(address: str) -> None:
+@contextmanager
+def _local() -> Iterator[None]:
+    with on_loopback(), tempfile.TemporaryDirectory(prefix="offpolicy-") as spill:
+        try:
+            ray.init(
+                "local",
+                num_cpus=thread_count(),
+                include_dashboard=False,
+                object_spilling_directory=spill,
+                **_QUIET,
+            )
+            yield
+        finally:
+            ray.shutdown()
+
+
+@contextmanager
+def _joined(address: str) -> Iterator[None]:
     try:
         ray.init(address, **_QUIET)
     except (ConnectionError, ValueError) as error:
@@ -55,3 +69,7 @@ def _join(address: str) -> None:
             f"Cannot reach the Ray cluster at RAY_ADDRESS={address}: {error}\n"
             "Start it, or unset RAY_ADDRESS to run on this machine."
         ) from error
+    try:
+        yield
+    finally:
+        ray.shutdown()  # Only this process's connection: the cluster runs on.

@@ -8,7 +8,7 @@ from offpolicy.engines.local import Local
 from offpolicy.engines.parts import InMemory, Parts
 from offpolicy.engines.sharded import Sharded
 from offpolicy.engines.shards import Scheduler
-from offpolicy.engines.sources import Source, from_log, from_tables
+from offpolicy.engines.sources import Source, from_log, from_tables, row_bytes
 from offpolicy.formats import open_tables
 from offpolicy.log.layout import Layout, ReadOptions, lay_out
 from offpolicy.log.log import Log
@@ -72,7 +72,7 @@ def _is_large(sources: Sequence[Source]) -> bool:
 
 def _bytes_in_memory(source: Source) -> float:
     if source.seekable:
-        return 8 * source.height * len(source.frame.collect_schema())
+        return source.height * row_bytes(source.frame)
     # Only reading it would tell the size of text in an object store.
     return float("inf") if source.table.size is None else source.table.size
 

@@ -52,7 +52,14 @@ class Sharded:
     def reduce(
         self, task: Callable[[Log], Result], merge: Callable[[Result, Result], Result]
     ) -> Result:
-        return self._merged(self._results(self._grouping, task, "Reading"), merge)
+        results = self._results(self._grouping, partial(_counted, task), "Reading")
+        episodes, result = self._merged(results, lambda a, b: (a[0] + b[0], merge(a[1], b[1])))
+        if self._by_episode.count not in (None, episodes):
+            raise InputError(
+                f"{self.layout.name} changed between two readings. If it is still being written, "
+                "or is a query whose rows come in no fixed order, save a copy and use that."
+            )
+        return result
 
     @cached_property
     def _actions(self) -> pl.Series:
@@ -121,6 +128,10 @@ class Sharded:
 
 def _on_rows(task: Callable[[Log], Result], rows: Rows) -> Result:
     return task(Log(arrange(rows)))
+
+
+def _counted(task: Callable[[Log], Result], log: Log) -> tuple[int, Result]:
+    return log.episodes, task(log)
 
 
 def _inside(task: Callable[[Log], Result], role: str, rows: Rows) -> tuple[list[Result], bytes]:

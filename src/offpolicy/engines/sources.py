@@ -13,9 +13,9 @@ from offpolicy.log.layout import FILE, ROW, Layout
 from offpolicy.log.log import Log
 from offpolicy.log.rows import Rows, without_blanks
 
-# A batch has about this many rows, or fewer where they are so wide as to pass this many cells.
+# A batch has about this many rows, or fewer where they are so wide as to pass this many bytes.
 BATCH_ROWS = 1 << 20
-BATCH_CELLS = 1 << 24
+BATCH_BYTES = 96 << 20
 
 
 class Batch(NamedTuple):
@@ -101,7 +101,13 @@ def from_log(log: Log) -> list[Source]:
 
 
 def _batch_rows(frame: pl.LazyFrame) -> int:
-    return max(min(BATCH_ROWS, BATCH_CELLS // len(frame.collect_schema())), 1)
+    return max(min(BATCH_ROWS, BATCH_BYTES // row_bytes(frame)), 1)
+
+
+def row_bytes(frame: pl.LazyFrame) -> int:
+    """Roughly what one row takes in memory."""
+    types = frame.collect_schema().dtypes()
+    return sum(32 if dtype == pl.String or dtype.is_nested() else 8 for dtype in types)
 
 
 def coalesced(batches: Iterable[Rows], least: int) -> Iterator[Rows]:
