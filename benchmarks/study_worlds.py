@@ -1,6 +1,8 @@
 """The worlds of the coverage and error study, each with a known value."""
 
 from dataclasses import dataclass, replace
+from importlib.util import find_spec
+from pathlib import Path
 
 import numpy as np
 
@@ -34,7 +36,7 @@ def rare_rewards(seed):
 
 
 def first_action_at(world, chance):
-    """The behavior takes action 0 only this often, while the target takes it a fifth of the time."""
+    """The behavior takes action 0 only this often, and the target a fifth of the time."""
 
     def with_first(policy, share):
         rest = policy[:, 1:] / policy[:, 1:].sum(axis=1, keepdims=True)
@@ -54,8 +56,14 @@ def paid_at_end(world):
     return replace(world, rewards=rewards)
 
 
+def sepsis_dynamics():
+    """From the icu-sepsis package, by Choudhary, Gupta and Thomas, which need not be imported."""
+    if (package := find_spec("icu_sepsis")) is None:
+        raise SystemExit("Run: pip install --no-deps icu-sepsis==2.0.1")
+    return dict(np.load(next(Path(package.origin).parent.rglob("dynamics.npz"))))
+
+
 def trials(seed=0, sepsis=None):
-    """`sepsis` is the path of the ICU-Sepsis package's dynamics.npz."""
     s = iter(range(100 * seed, 100 * seed + 100))
 
     def mdp(*sizes, **options):
@@ -92,9 +100,8 @@ def trials(seed=0, sepsis=None):
     yield Trial("ModelFail", worlds.model_fail(), 1000, "hard")
     yield Trial("ModelWin", worlds.model_win(), 1000, "hard")
     if sepsis:
-        dynamics = dict(np.load(sepsis))
         for mix in (0.1, 0.25, 0.5):
-            world = worlds.icu_sepsis(dynamics, mix)
+            world = worlds.icu_sepsis(sepsis, mix)
             yield Trial(f"ICU-Sepsis, mix {mix}", world, 5000, "hard", logs=500)
 
 

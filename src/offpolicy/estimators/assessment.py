@@ -107,9 +107,11 @@ class Assessment:
         down, up = hull(0.0, *(guess - self.logged_mean for guess in guesses))
         low, high = extent.returns
         likely = max(low + down, possible[0]), min(high + up, possible[1])
-        # The extremes of a sum of many rewards are luck, which a heavy episode has no more of.
+        # The extremes of a sum of many rewards are luck, which a heavy episode has no more of. But
+        # it is more like the target than the log is, and so may go further on the lift's side.
         below, above = extent.moments.reach
-        return Allowance(likely, possible, (2 * below - up, 2 * above - down), *shares)
+        reach = (1.25 if up and not down else 2) * below, (1.25 if down and not up else 2) * above
+        return Allowance(likely, possible, reach, *shares)
 
     @cached_property
     def weights(self) -> Floats:
@@ -125,8 +127,8 @@ class Assessment:
         apart = float(np.linalg.norm(self.weights - theirs))
         # Weights near 1 move an unseen episode's share little, however they differ.
         floor = 1 / math.sqrt(self.summary.episodes.episodes)
-        spread = max(np.linalg.norm(self.weights - even), np.linalg.norm(theirs - even), floor)
-        return min(apart / float(spread), 1.0) if apart > 1e-12 else 0.0
+        spread = max(floor, *(float(np.linalg.norm(w - even)) for w in (self.weights, theirs)))
+        return min(apart / spread, 1.0) if apart > 1e-12 else 0.0
 
     def _tails(self, sums: StepSums | None) -> tuple[float, float]:
         endings = self.summary.endings

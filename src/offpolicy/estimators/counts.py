@@ -12,7 +12,7 @@ from offpolicy.kernels.counts import PAIR_SUMS, sum_transitions
 from offpolicy.kernels.model import FOLDS
 from offpolicy.log.labels import shared_labels
 from offpolicy.log.log import Block, Log
-from offpolicy.support.arrays import Array, Floats, Ints, frozen
+from offpolicy.support.arrays import Array, Floats, Ints, frozen, sum_by
 from offpolicy.support.threads import BLOCK_ROWS
 
 # Where a transition leads, besides a state. The longest episodes' ends are kept apart: if that
@@ -79,8 +79,15 @@ class Counts:
         source, following = np.divmod(edges[taken], width)
         following[following >= width - _SPECIAL] -= width
         return Counts(
-            *(log.states.keys, actions, pair_state[used], pair_action[used], by_pair[used].T),
-            *((used.cumsum() - 1)[source], following, by_edge[taken, 1:].T, endings),
+            log.states.keys,
+            actions,
+            pair_state[used],
+            pair_action[used],
+            by_pair[used].T,
+            (used.cumsum() - 1)[source],
+            following,
+            by_edge[taken, 1:].T,
+            endings,
         )
 
     @staticmethod
@@ -114,9 +121,12 @@ class Counts:
         edge, edges = dense_codes(np.concatenate(keys), len(pairs) * width)
         del keys
         return Counts(
-            *(states, actions, *np.divmod(pairs, len(actions))),
+            states,
+            actions,
+            *np.divmod(pairs, len(actions)),
             _added([part.by_pair for part in parts], pair, len(pairs)),
-            *(edges // width, edges % width - _SPECIAL),
+            edges // width,
+            edges % width - _SPECIAL,
             _added([part.by_edge for part in parts], edge, len(edges)),
             endings,
         )
@@ -195,5 +205,5 @@ def _slots(keys: Array, size: int) -> tuple[Ints, Ints]:
 def _added(parts: Sequence[Floats], codes: Ints, size: int) -> Floats:
     total = np.empty((len(parts[0]), size))
     for row in range(len(total)):
-        total[row] = np.bincount(codes, np.concatenate([part[row] for part in parts]), size)
+        total[row] = sum_by(codes, np.concatenate([part[row] for part in parts]), size)
     return total

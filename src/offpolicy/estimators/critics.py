@@ -81,10 +81,13 @@ class TabularCritic:
     @staticmethod
     def of(counts: Counts, gamma: float, most_work: float, *, pooled: bool) -> "TabularCritic":
         return TabularCritic(
-            *(counts.states, counts.actions),
+            counts.states,
+            counts.actions,
             counts.pair_state * len(counts.actions) + counts.pair_action,
             *Model(counts, gamma, most_work, pooled=pooled).solve(),
-            *(counts.chances_vary, counts.endings.time_limit, pooled),
+            counts.chances_vary,
+            counts.endings.time_limit,
+            pooled,
         )
 
     @cached_property

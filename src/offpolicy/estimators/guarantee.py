@@ -15,7 +15,7 @@ from offpolicy.estimators.intervals import Interval
 from offpolicy.estimators.sums import StepSums
 from offpolicy.kernels.codes import dense_codes
 from offpolicy.kernels.scaled import unscaled
-from offpolicy.support.arrays import Floats
+from offpolicy.support.arrays import Floats, sum_by
 from offpolicy.support.threads import in_threads
 
 # Fixed before the data are seen, for x scaled so that its mean is at most about 1.
@@ -41,7 +41,7 @@ class Bets:
 
 @dataclass(frozen=True)
 class Guarantee:
-    """Bets on how far the value is from each end of the range, and the lift from each of its own."""
+    """Bets on how far the value and the lift are from each end of their ranges."""
 
     declared: Interval
     value: tuple[Bets, Bets]
@@ -61,7 +61,7 @@ class Guarantee:
         unit = dense_codes(log.units)[0] if log.clustered and log.units is not None else None
 
         def bets(x: Floats) -> Bets:
-            x = x * known if unit is None else np.bincount(unit, x * known)
+            x = x * known if unit is None else sum_by(unit, x * known)
             return Bets.on(x * len(x) / count.sum())
 
         ends = above, 1 - above

@@ -21,7 +21,7 @@ from offpolicy.log.labels import match
 from offpolicy.log.log import Block, Log
 from offpolicy.policies.rowwise import distributions, in_log_order
 from offpolicy.policies.scores import Choices, Policy, Scores
-from offpolicy.support.arrays import Array, Flags, Floats, Ints, frozen
+from offpolicy.support.arrays import Array, Flags, Floats, Ints, frozen, sum_by
 from offpolicy.support.errors import InputError, needs_extra
 from offpolicy.support.progress import progress
 from offpolicy.support.threads import thread_count
@@ -101,7 +101,7 @@ class _Design:
             others = self._rows(at[0], self._actions[codes[at]], probs[at])
             values = predict(np.concatenate([self.logged[rows], others]))
             q[rows] = values[: len(rows)]
-            v[rows] = np.bincount(own, probs[at] * values[len(rows) :], len(rows))
+            v[rows] = sum_by(own, probs[at] * values[len(rows) :], len(rows))
         return Guesses(q, v)
 
 

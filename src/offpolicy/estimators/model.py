@@ -12,7 +12,7 @@ from scipy import sparse
 from offpolicy.estimators.counts import END, UNSEEN, Counts
 from offpolicy.estimators.series import OPEN, Unsettled, sum_series
 from offpolicy.kernels.model import FITS, FOLDS, pool, spread
-from offpolicy.support.arrays import Floats, Ints, divide, frozen
+from offpolicy.support.arrays import Floats, Ints, divide, frozen, sum_by
 
 _FOLDS_IN_FIT = np.column_stack([1 - np.eye(FOLDS), np.ones(FOLDS)])
 # In a control variate, a pair's average leans on its state's as if that were two more rows, and a
@@ -57,10 +57,8 @@ class Model:
         self._counts, self._gamma, self._horizon = counts, gamma, counts.endings.horizon
         self._state = state = frozen(counts.pair_state, np.int64)
         self._pairs, self._size = len(state), len(counts.states)
-        self._edges = (
-            *(frozen(e, np.int64) for e in (counts.edge_pair, counts.edge_next)),
-            frozen(counts.by_edge.T),
-        )
+        pair, following = frozen(counts.edge_pair, np.int64), frozen(counts.edge_next, np.int64)
+        self._edges = pair, following, frozen(counts.by_edge.T)
         affordable = int(most_work / (len(counts.edge_pair) + 4 * self._size))
         self._most_sweeps = min(affordable, 5000 + 2 * counts.endings.longest)
 
@@ -176,7 +174,7 @@ class Model:
         return visits, np.where(went_on > 0, visits, ended), 1 + divide(hidden, went_on)
 
     def _by_state(self, of_pairs: Floats) -> Floats:
-        return np.bincount(self._state, of_pairs, self._size)
+        return sum_by(self._state, of_pairs, self._size)
 
     def _spread(self, values: Floats) -> Floats:
         nodes = np.zeros((self._pairs + 2 * self._size, FITS))

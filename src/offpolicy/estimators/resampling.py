@@ -13,7 +13,7 @@ from offpolicy.support.arrays import Array, Floats, divide, frozen
 # The phantom episode's weight, as a share of the heaviest seen. With no click among n rounds it
 # bounds the rate by 2.8 / n, between the Jeffreys bound (2.5) and Clopper and Pearson's (3.7).
 PHANTOM = 0.75
-# A shortfall of the mean weight counts from the first of these standard errors, fully at the second.
+# In standard errors: where a shortfall of the mean weight begins to count, and counts fully.
 _CHANCE, _BEYOND_CHANCE = 2.0, 4.0
 
 

@@ -118,7 +118,8 @@ def discounted_wis(evidence: Evidence) -> Draws:
     shares = np.exp(log_shares - top)
     value = shares @ divide(flat.by_step[:, REWARD], horizon.by_step[:, REWARD]) / shares.sum()
     with np.errstate(invalid="ignore", over="ignore"):
-        samples = divide(*(evidence.resample(s.per_decision) for s in (flat, horizon)), value)
+        earned, weight = (evidence.resample(sums.per_decision) for sums in (flat, horizon))
+        samples = divide(earned, weight, value)
     return Draws(float(value), samples, _unseen_when_discounted(evidence))
 
 

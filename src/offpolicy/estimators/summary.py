@@ -119,7 +119,7 @@ def summarize(
 
 
 def _flat_partial_returns(batch: Batch, reward: Array, gamma: float) -> tuple[Floats, Floats]:
-    """Discounting as a chance of stopping: each step's chance, and that times the rewards so far."""
+    """Discounting as a chance of stopping: the rewards so far times it, and the chance."""
     stopping = np.full(len(reward), 1.0 - gamma)
     stopping[batch.starts[1:] - 1] = 1.0
     so_far = kernels.walk(batch.starts, batch.ratio, batch.levels, reward, 1.0, backward=False)[2]

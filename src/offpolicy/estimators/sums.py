@@ -12,7 +12,7 @@ import numpy as np
 from offpolicy.kernels import episodes as kernels
 from offpolicy.kernels.episodes import ACTIVE, ENDED, REWARD
 from offpolicy.kernels.scaled import ZERO_LEVEL, logarithms, unscaled
-from offpolicy.support.arrays import Array, Flags, Floats, Ints, frozen, padded
+from offpolicy.support.arrays import Array, Flags, Floats, Ints, frozen, padded, sum_by
 
 GROUPS = 200
 
@@ -29,7 +29,7 @@ class Batch(NamedTuple):
     longest: int
 
     def by_group(self, per_episode: Array) -> Floats:
-        return np.bincount(self.group, per_episode * self.sample_weight, GROUPS)
+        return sum_by(self.group, per_episode * self.sample_weight, GROUPS)
 
 
 class Outcomes(NamedTuple):
@@ -40,7 +40,7 @@ class Outcomes(NamedTuple):
 
     @property
     def returns(self) -> Floats:
-        return self.values[1]
+        return self.values[1, :]
 
 
 @cache
@@ -80,11 +80,23 @@ class StepSums:
         peaks, activity = np.zeros(len(ends)), np.zeros((2, len(ends)))
         outcomes = Outcomes(np.empty((3, episodes)), np.empty(episodes, np.int64))
         kernels.sum_steps(
-            *(batch.starts, batch.ratio, batch.levels, frozen(reward), float(gamma)),
-            *(batch.sample_weight, batch.group, batch.cut, ends),
-            *(by_step, levels, by_stage, peaks, activity, *outcomes),
+            batch.starts,
+            batch.ratio,
+            batch.levels,
+            frozen(reward),
+            float(gamma),
+            batch.sample_weight,
+            batch.group,
+            batch.cut,
+            ends,
+            by_step,
+            levels,
+            by_stage,
+            peaks,
+            activity,
+            *outcomes,
         )
-        per_decision = np.bincount(batch.group, outcomes.values[2], GROUPS)
+        per_decision = sum_by(batch.group, outcomes.values[2], GROUPS)
         credit = np.zeros(GROUPS) if start is None else batch.by_group(start)
         stages = by_stage.transpose(2, 0, 1)
         return StepSums(by_step, levels, stages, peaks, activity, per_decision, credit), outcomes
@@ -115,7 +127,7 @@ class StepSums:
 
     @property
     def stage_rewards(self) -> Floats:
-        return self.by_stage[REWARD]
+        return self.by_stage[REWARD, :]
 
     @property
     def stage_weights(self) -> Floats:
@@ -123,7 +135,7 @@ class StepSums:
         ends = stage_ends(len(self.levels))
         weights = self.by_stage[ACTIVE] / (ends - np.append(0, ends[:-1]))
         weights[:, 1:] += self.by_stage[ENDED, :, :-1].cumsum(axis=1)
-        return weights
+        return np.asarray(weights)
 
 
 @dataclass(frozen=True)
@@ -159,10 +171,19 @@ class EpisodeSums:
         level = int(outcomes.levels.max())
         by_group, weights = np.zeros((GROUPS, 5)), np.empty(len(group))
         moments = kernels.sum_episodes(*outcomes, level, sample_weight, group, by_group, weights)
-        count, logged, ordinary, weight, weighted = by_group.T
         sums = EpisodeSums(
-            *(count, logged, ordinary, level, weight, weighted, *np.reshape(moments, (2, 2))),
-            *(largest(weights, keep), keep, len(weights), float(sample_weight.max())),
+            count=by_group[:, 0],
+            logged=by_group[:, 1],
+            ordinary=by_group[:, 2],
+            level=level,
+            weight=by_group[:, 3],
+            weighted=by_group[:, 4],
+            squares=np.array(moments[:2]),
+            sizes=np.array(moments[2:]),
+            heaviest=largest(weights, keep),
+            keep=keep,
+            episodes=len(weights),
+            largest_sample_weight=float(sample_weight.max()),
         )
         return sums, weights
 

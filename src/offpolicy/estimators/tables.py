@@ -14,7 +14,7 @@ from offpolicy.kernels import visits as at
 from offpolicy.kernels.codes import dense_codes
 from offpolicy.kernels.scaled import unscaled
 from offpolicy.log.labels import positions
-from offpolicy.support.arrays import Flags, Floats, Ints, divide
+from offpolicy.support.arrays import Flags, Floats, Ints, divide, sum_by
 from offpolicy.support.errors import InputError
 
 _NO_SOLUTION = (
@@ -67,13 +67,13 @@ def tabulate_values(visits: Visits, level: float, stand_ins: Table | None = None
 
     def completed(own: Floats, theirs: Floats | None) -> Floats:
         if theirs is not None:
-            return own + np.bincount(row[leaning], lean * theirs[last[leaning]], len(own))
+            return own + sum_by(row[leaning], lean * theirs[last[leaning]], len(own))
         return _solve(own, row[leaning], last[leaning], lean)
 
     completed(np.ones(len(keys)), None if stand_ins is None else stand_ins.value)
     value = completed(divide(sums[:, at.X], total), None if stand_ins is None else stand_ins.value)
     tail = np.append(np.nan_to_num(value if stand_ins is None else stand_ins.value), 0.0)[last]
-    squares = np.bincount(row, _squared_errors(cells, value[row], tail))
+    squares = sum_by(row, _squared_errors(cells, value[row], tail))
     reach = np.append(tail[leaning], 0.0)
     returns = visits.returns[0] + reach.min(), visits.returns[1] + reach.max()
     own = _margins(sums, top, total, squares, value if weighted else 0 * value, returns, level)
@@ -88,10 +88,15 @@ def tabulate_values(visits: Visits, level: float, stand_ins: Table | None = None
         room = np.abs(np.subtract.outer(returns, value)) + (margins - own)
         margins = np.minimum(margins, room)
     return Table(
-        *(visits.states, visits.actions, state, action, np.where(known, value, np.nan), margins),
-        np.bincount(row, visits.sums[:, at.VISITS]),
+        visits.states,
+        visits.actions,
+        state,
+        action,
+        np.where(known, value, np.nan),
+        margins,
+        sum_by(row, visits.sums[:, at.VISITS]),
         divide(np.square(sums[:, at.W]), sums[:, at.WW]),
-        np.bincount(row, visits.sums[:, at.VISITS] * (visits.cells[2] >= 0)),
+        sum_by(row, visits.sums[:, at.VISITS] * (visits.cells[2] >= 0)),
     )
 
 
@@ -101,7 +106,7 @@ def _usable(has_weight: Flags, row: Ints, last: Ints, stand_ins: Table | None) -
         return np.append(~np.isnan(stand_ins.value), True)[last]
     usable = np.ones(len(row), np.bool_)
     while True:
-        known = np.bincount(row, usable & has_weight) > 0
+        known = sum_by(row, usable & has_weight) > 0
         if np.array_equal(still := np.append(known, True)[last], usable):
             return usable
         usable = still
@@ -114,7 +119,7 @@ def _solve(own: Floats, row: Ints, last: Ints, lean: Floats) -> Floats:
     sweeps = int(min(5e9 / (len(lean) + 4 * len(own)), 200_000))
     step = sparse.csr_array((lean, (row, last)), shape=(len(own), len(own)))
     try:
-        return sum_series(step.__matmul__, own, [OPEN], 1e-13, sweeps)[0, :]
+        return sum_series(lambda x: np.asarray(step @ x), own, [OPEN], 1e-13, sweeps)[0, :]
     except Unsettled:
         raise InputError(_NO_SOLUTION) from None
 
@@ -123,7 +128,8 @@ def _squared_errors(cells: Floats, value: Floats, tail: Floats) -> Floats:
     """Σ (x + tail · y − value · z)², over a cell's episodes or clusters."""
     xx, xy, xz, yy, yz, zz = cells[:, at.XX : at.ZZ + 1].T
     with np.errstate(invalid="ignore", over="ignore"):
-        return xx + tail * (2 * xy + tail * yy) - value * (2 * (xz + tail * yz) - value * zz)
+        completed = xx + tail * (2 * xy + tail * yy)
+        return np.asarray(completed - value * (2 * (xz + tail * yz) - value * zz))
 
 
 def _margins(

@@ -92,7 +92,7 @@ def weight_doubts(
             f"least {needed:,} {noun}s in all{advice}.",
         )
     share = signs.max_weight_share or 0.0
-    if share > max(0.05, 3 / count):
+    if share > max(0.08, 3 / count):
         heaviest = max(influential, key=lambda each: each.weight_share, default=None)
         known = heaviest is not None and math.isclose(heaviest.weight_share, share, rel_tol=1e-6)
         place = f" ({heaviest.place})" if heaviest and known else ""
@@ -105,7 +105,7 @@ def weight_doubts(
     if (
         signs.pareto_k is not None
         and signs.pareto_k > threshold(count)
-        and signs.ess < min(500, count / 2)
+        and signs.ess < min(300, count / 2)
     ):
         yield Doubt(
             False,
@@ -129,10 +129,12 @@ def _support_doubts(assessment: Assessment, signs: Diagnostics, missing: float) 
     if (outside := signs.unsupported or 0.0) > 0.005:
         yield Doubt(
             outside > 0.25,
-            f"{_percent(outside)} of the target is outside the log's support: it takes actions that "
-            f"the behavior policy never does. {allowed} Log those actions, or drop them.",
+            f"{_percent(outside)} of the target is outside the log's support: it takes actions "
+            f"that the behavior policy never does. {allowed} Log those actions, or drop them.",
         )
-    if missing > max(0.005, 1.5 * outside):
+    # A small shortfall is worth a word only if it is certain.
+    certain = math.isclose(missing, 1 - signs.mean_weight)
+    if missing > max(0.005 if certain else 0.03, 1.5 * outside):
         yield Doubt(
             missing > 0.25,
             f"The mean weight is {signs.mean_weight:.3g}, not 1: about {_percent(missing)} of the "

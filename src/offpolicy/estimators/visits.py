@@ -13,7 +13,7 @@ from offpolicy.kernels.scaled import ZERO_LEVEL, unscaled
 from offpolicy.kernels.visits import COLUMNS, PEAK, powers, sum_visits
 from offpolicy.log.labels import shared_labels
 from offpolicy.log.log import Block
-from offpolicy.support.arrays import Floats, Ints, frozen
+from offpolicy.support.arrays import Floats, Ints, frozen, sum_by
 from offpolicy.support.threads import BLOCK_ROWS
 
 
@@ -92,7 +92,7 @@ def in_common_units(
 
 def added(code: Ints, sums: Floats) -> Floats:
     """The sums of each code's cells. Peaks do not add: the highest stands."""
-    total = np.array([np.bincount(code, column) for column in sums.T])
+    total = np.array([sum_by(code, column) for column in sums.T])
     total[PEAK] = 0
     np.maximum.at(total[PEAK], code, sums[:, PEAK])
     return total.T
@@ -133,9 +133,20 @@ def _visits(case: Case, block: Block, sampling: Sampling, size: int) -> Visits:
     )
     sums, marks = np.zeros((len(keys), COLUMNS + 3)), np.full((len(keys), 3), ZERO_LEVEL)
     sum_visits(
-        *(batch.starts, mantissas, levels, returns, discounts, frozen(codes, np.int64)),
-        *(batch.sample_weight, cut, frozen(units, np.int64)),
-        *(int(sampling.by_action), sampling.first_only, powers(sampling.weighted), sums, marks),
+        batch.starts,
+        mantissas,
+        levels,
+        returns,
+        discounts,
+        frozen(codes, np.int64),
+        batch.sample_weight,
+        cut,
+        frozen(units, np.int64),
+        int(sampling.by_action),
+        sampling.first_only,
+        powers(sampling.weighted),
+        sums,
+        marks,
     )
     seen = np.flatnonzero(marks[:, 1] >= 0)
     keys, actions = keys[seen], log.actions.keys if sampling.by_action else pl.Series([0])
@@ -143,6 +154,11 @@ def _visits(case: Case, block: Block, sampling: Sampling, size: int) -> Visits:
         (log.pairs.state[keys], log.pairs.action[keys]) if sampling.by_action else (keys, 0 * keys)
     )
     return Visits(
-        *(sampling, log.states.keys, actions, np.array([*pair, last_states[seen]])),
-        *(marks[seen, 0], sums[seen, :COLUMNS], (float(returns.min()), float(returns.max()))),
+        sampling,
+        log.states.keys,
+        actions,
+        np.array([*pair, last_states[seen]]),
+        marks[seen, 0],
+        sums[seen, :COLUMNS],
+        (float(returns.min()), float(returns.max())),
     )

@@ -53,7 +53,7 @@ class Answer:
     def minus(self, other: "Answer | None") -> Band:
         """The difference from another target, or from the logged policy."""
         logged = self.assessment.logged
-        unlike = self.assessment.unlike(other and other.assessment)
+        unlike = self.assessment.unlike(other.assessment if other else None)
         band = self.band.minus(other.band if other else logged, unlike)
         if self.question.headline != "auto":
             return band
@@ -63,7 +63,9 @@ class Answer:
 
     def interval(self, level: float) -> Interval:
         guarantee = self.findings.guarantee
-        return _estimate(self.band, level, guarantee and guarantee.interval(level)).interval
+        return _estimate(
+            self.band, level, guarantee.interval(level) if guarantee else None
+        ).interval
 
     def evaluation(
         self, notes: Sequence[str], run: dict[str, Any], inputs: Inputs | None
@@ -72,14 +74,18 @@ class Answer:
         level, headline, guarantee = question.level, question.headline, self.findings.guarantee
         names = question.estimators or ("auto", *CLASSIC, *self._fitted_names())
         estimates = {name: _estimate(self.band_of(name), level) for name in names}
-        lift = _estimate(self.minus(None), level, guarantee and guarantee.lift_interval(level))
+        lift = _estimate(
+            self.minus(None), level, guarantee.lift_interval(level) if guarantee else None
+        )
         signs = diagnose(assessment.evidence, assessment.outside)
         influential = self.summary.suspects.ranked(self.summary.episodes)
         sampled = self.choice.sampled if headline == "auto" else headline
         value = estimates[headline].value
         doubts = [
             *doubts_about(
-                *(assessment, signs, influential),
+                assessment,
+                signs,
+                influential,
                 has_value=value is not None or signs.ess > 0,
                 per_decision=sampled not in ("ois", "wis"),
             )
@@ -156,8 +162,9 @@ class Answer:
     def _sensitivity(self, lift: Estimate) -> float | None:
         """The least Λ such that weights off by up to Λ either way could bring the lift to 0.
 
-        The worst case shrinks the weights on one side of the logged value and swells the others:
-        Λ² = (D + lift) / (D − lift), with D the mean distance from it, bounded by its root mean square.
+        The worst case shrinks the weights on one side of the logged value and swells the rest:
+        Λ² = (D + lift) / (D − lift), with D the mean distance from it. The root mean square
+        distance is no less, and stands in for D.
         """
         sums, logged = self.summary.episodes, self.assessment.logged.value
         if lift.value is None or logged is None or not (weight := sums.weight.sum()):
@@ -177,8 +184,9 @@ def _rests_on_estimate(sensitivity: float | None) -> str:
             f"{sensitivity:.2f} or more to overturn the lift."
         )
     return (
-        "The behavior policy is an estimate, so this rests on the log holding everything that drove "
-        f"the decisions.{strength} Ask those who decided what else they saw, or log probabilities."
+        "The behavior policy is an estimate, so this rests on the log holding everything that "
+        f"drove the decisions.{strength} Ask those who decided what else they saw, or log the "
+        "probabilities."
     )
 
 

@@ -11,13 +11,14 @@ from offpolicy.estimators.critics import OwnCritic
 from offpolicy.estimators.features import feature_columns
 from offpolicy.estimators.given import GivenCritic
 from offpolicy.evaluation.question import Question
-from offpolicy.log.labels import Labels, Pairs, as_text, canonical
+from offpolicy.log.cells import as_text
+from offpolicy.log.labels import Labels, Pairs, canonical
 from offpolicy.log.layout import Layout
 from offpolicy.log.log import Log
 from offpolicy.policies.forms import is_estimate, parse
 from offpolicy.policies.scores import Policy
 from offpolicy.policies.table import PolicyTable
-from offpolicy.support.arrays import Floats
+from offpolicy.support.arrays import Floats, sum_by
 
 # Features whose values recur this often, on average, are states in all but name.
 _ROWS_PER_STATE = 25
@@ -82,7 +83,7 @@ def counted_behavior(parts: Parts) -> PolicyTable:
     count: Floats = frame["count"].to_numpy()
     # A row of sample weight 0 counts for nothing, but its action did happen.
     count = np.maximum(count, 1e-12 * count.max() or 1.0)
-    prob = count / np.bincount(states.codes, count)[states.codes]
+    prob = count / sum_by(states.codes, count)[states.codes]
     by_state = states if "state" in parts.layout.roles else None
     return PolicyTable.from_entries("The estimated behavior policy", by_state, actions, prob)
 
@@ -92,7 +93,7 @@ def _count_actions(log: Log) -> pl.DataFrame:
     pairs = log.pairs if log.has("state") else Pairs(stateless, log.actions)
     codes, weights = pairs.codes(slice(None)), log.sample_weights
     seen = np.flatnonzero(rows := np.bincount(codes))
-    count = rows if weights is None else np.bincount(codes, np.repeat(weights, np.diff(log.starts)))
+    count = rows if weights is None else sum_by(codes, np.repeat(weights, np.diff(log.starts)))
     columns = {
         "state": as_text(pairs.states.keys)[pairs.state[seen]],
         "action": as_text(pairs.actions.keys)[pairs.action[seen]],

@@ -1,4 +1,4 @@
-"""The passes over a log that a question needs, each for all targets, metrics and segments at once."""
+"""The passes over a log, each for all targets, metrics and segments at once."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping

@@ -102,7 +102,11 @@ def expectation(
         shaped([each.value for each in judged]) if weights.any() else None,
         (next(ends), next(ends)),
         *verdict_of(worst.doubts),
-        *(signs, None if self_normalize else worst.signs, self_normalize, len(f), level),
+        signs,
+        None if self_normalize else worst.signs,
+        self_normalize,
+        len(f),
+        level,
     )
 
 
@@ -125,7 +129,7 @@ def resample(
     rng, size = np.random.default_rng(checked_seed(seed)), size or len(x)
     running = np.cumsum(weights)
     reached = np.floor(running / running[-1] * size + rng.random()).astype(np.int64)
-    return x[rng.permutation(np.repeat(np.arange(len(x)), np.diff(reached, prepend=0)))]
+    return x.take(rng.permutation(np.repeat(np.arange(len(x)), np.diff(reached, prepend=0))), 0)
 
 
 @dataclass(frozen=True)

@@ -61,9 +61,16 @@ class Question:
         if names is not None and (not names or set(names) - set(ASSUMPTIONS)):
             raise InputError(f"The estimators are {listing(ASSUMPTIONS)}; not {listing(names)}.")
         return Question(
-            *(checked_gamma(gamma), names, checked_level(level), checked_seed(seed)),
-            *(checked_range(return_range), guaranteed, by),
-            *(() if features is None else _names(features), learner, q),
+            checked_gamma(gamma),
+            names,
+            checked_level(level),
+            checked_seed(seed),
+            checked_range(return_range),
+            guaranteed,
+            by,
+            () if features is None else _names(features),
+            learner,
+            q,
         )
 
     @property

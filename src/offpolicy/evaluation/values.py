@@ -1,6 +1,5 @@
 """Tables of V(s) and Q(s, a): in one call, or batch by batch."""
 
-import operator
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -147,9 +146,8 @@ class _Plan:
         return _Plan(sampling, gamma, level), ReadOptions(**rest)
 
     def sums(self, parts: Parts, target: Any, behavior: Any) -> _Sums:
-        return parts.reduce(
-            partial(self._sums, *policy_pair(parts, target, behavior)), operator.add
-        )
+        task = partial(self._sums, *policy_pair(parts, target, behavior))
+        return parts.reduce(task, _Sums.__add__)
 
     def _sums(self, target: Policy, behavior: Policy, log: Log) -> _Sums:
         if len(log.reward_names) > 1:

@@ -9,7 +9,7 @@ _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
 def dense_codes(keys: Array, size: int | None = None) -> tuple[Ints, Ints]:
-    """(codes, distinct) such that distinct[codes] equals keys. `size` bounds keys from 0, if known."""
+    """(codes, distinct), where distinct[codes] equals keys. `size` bounds keys, if known."""
     if size is not None and size <= max(len(keys), 4096):
         present = np.zeros(size, np.bool_)
         present[keys] = True

@@ -5,7 +5,7 @@ it terminated. If it was cut off there, that state's value stands in for the res
 """
 
 from offpolicy.kernels.compiled import helper, kernel
-from offpolicy.kernels.scaled import multiply, shifted
+from offpolicy.kernels.scaled import Level, multiply, shifted
 from offpolicy.support.arrays import Floats, Ints
 
 
@@ -51,7 +51,8 @@ def learn_textbook(
     An episode teaches nothing before its last action that is not greedy.
     """
     for episode in range(len(last)):
-        total, mantissa, level = _value(q, last[episode]), 1.0, 0
+        total, mantissa = _value(q, last[episode]), 1.0
+        level: Level = 0
         for row in range(starts[episode + 1] - 1, starts[episode] - 1, -1):
             state, action = states[row], actions[row]
             total = rewards[row] + gamma * total

@@ -3,7 +3,7 @@
 import numpy as np
 
 from offpolicy.kernels.compiled import kernel
-from offpolicy.kernels.scaled import multiply, shifted
+from offpolicy.kernels.scaled import Level, multiply, shifted
 from offpolicy.support.arrays import Array, Flags, Floats, Ints, frozen
 
 # Columns of the sums by step, and rows of the sums by group and stage.
@@ -38,7 +38,8 @@ def _walk(
 ) -> None:
     for episode in range(len(starts) - 1):
         first, stop = starts[episode], starts[episode + 1]
-        mantissa, level, total = 1.0, np.int64(0), 0.0
+        mantissa, total = 1.0, 0.0
+        level: Level = np.int64(0)
         for step in range(stop - first):
             row = np.uint64(stop - 1 - step if backward else first + step)
             if len(levels):
@@ -76,7 +77,8 @@ def sum_steps(
     """
     for episode in range(len(starts) - 1):
         first, length = starts[episode], starts[episode + 1] - starts[episode]
-        mantissa, level = sample_weight[episode], np.int64(0)
+        mantissa = sample_weight[episode]
+        level: Level = np.int64(0)
         discount, total, per_decision, relative, weight = 1.0, 0.0, 0.0, 0.0, 0.0
         step, stage, own = 0, -1, np.uint64(group[episode])
         while step < length:

@@ -8,6 +8,8 @@ from numpy.typing import ArrayLike
 from offpolicy.kernels.compiled import helper
 from offpolicy.support.arrays import Floats, Ints
 
+Level = int | np.int64
+
 LEVEL_BITS = 256
 LOG_LEVEL = LEVEL_BITS * math.log(2)
 ZERO_LEVEL = -(1 << 60)  # The level of a weight of 0: below every other.
@@ -19,7 +21,7 @@ _HALF_STEPS = _LARGE ** np.arange(-_REACH, _REACH + 1)
 
 
 @helper
-def multiply(mantissa: float, level: int, ratio: float) -> tuple[float, int]:
+def multiply(mantissa: float, level: Level, ratio: float) -> tuple[float, Level]:
     """A scaled weight times a ratio, which may be any finite float from 0 up."""
     product = mantissa * ratio
     if _SMALL <= product <= _LARGE:
@@ -36,7 +38,7 @@ def multiply(mantissa: float, level: int, ratio: float) -> tuple[float, int]:
 
 
 @helper
-def shifted(value: float, levels: int) -> float:
+def shifted(value: float, levels: Level) -> float:
     """value × 2^(256 × levels), in two halves so that 0 stays 0 where the factor overflows."""
     if levels == 0:
         return value
@@ -55,7 +57,7 @@ def unscaled(values: ArrayLike, levels: ArrayLike) -> Floats:
 
 def logarithms(values: Floats, levels: Ints) -> Floats:
     with np.errstate(divide="ignore"):
-        return np.log(values) + LOG_LEVEL * levels
+        return np.asarray(np.log(values) + LOG_LEVEL * levels)
 
 
 def from_logs(log_values: Floats) -> tuple[Floats, Ints]:

@@ -20,7 +20,7 @@ def powers(weighted: bool) -> Ints:
 
 
 @helper
-def _close(sums: Floats, cell: int) -> None:
+def _close(sums: Floats, cell: np.uint64) -> None:
     x, y, z = sums[cell, COLUMNS], sums[cell, COLUMNS + 1], sums[cell, COLUMNS + 2]
     sums[cell, X] += x
     sums[cell, XX] += x * x

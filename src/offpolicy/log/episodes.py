@@ -6,8 +6,8 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from offpolicy.log.cells import clock_readings, flags, is_filled, refuse, whole_numbers
-from offpolicy.log.labels import as_text, canonical, encode, joined
+from offpolicy.log.cells import as_text, clock_readings, flags, is_filled, refuse, whole_numbers
+from offpolicy.log.labels import canonical, encode, joined
 from offpolicy.log.layout import FILE, Layout
 from offpolicy.log.rows import Rows
 from offpolicy.support.arrays import Array, Ints

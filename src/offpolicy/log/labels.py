@@ -139,7 +139,7 @@ def match(logged: pl.Series, typed: pl.Series, source: str) -> Ints:
             alike = logged.filter(loose[0] == loose[0].filter(unclear)[0])
             raise InputError(
                 f"The log's labels {listing(alike)} differ from those in {source} only by letter "
-                "case, punctuation or trailing zeros, in more than one way. Spell each label one way."
+                "case, punctuation or trailing zeros, in several ways. Spell each label one way."
             )
     first = loose[1].arg_unique().to_numpy()
     nearly = np.append(first, -1)[positions(loose[0], loose[1].gather(first))]

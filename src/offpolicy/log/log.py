@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import pairwise
 
 import numpy as np
 import polars as pl
@@ -225,7 +226,7 @@ class Log:
         """Makers of blocks of about this many rows. The cuts depend on the log alone."""
         cuts = np.searchsorted(self.starts, np.arange(0, self.steps, rows)).tolist()
         cuts = sorted({*cuts, self.episodes})
-        return [partial(self.block, *ends) for ends in zip(cuts[:-1], cuts[1:], strict=True)]
+        return [partial(self.block, *ends) for ends in pairwise(cuts)]
 
     def block(self, first: int = 0, stop: int | None = None) -> Block:
         starts = self.starts[first : None if stop is None else stop + 1]

@@ -16,7 +16,7 @@ from offpolicy.policies.network import NetworkPolicy
 from offpolicy.policies.scores import Choices, Scores
 from offpolicy.policies.table import check_possible, within_rounding
 from offpolicy.policies.tabulate import as_array
-from offpolicy.support.arrays import Array, Lookup
+from offpolicy.support.arrays import Array, Lookup, sum_by
 from offpolicy.support.errors import InputError, listing
 from offpolicy.support.roles import plain_name
 
@@ -149,7 +149,7 @@ class Predictions:
     def score(self, log: Log, *, behavior: bool) -> Scores:
         event = log.rows.read(log.rows.named("event", "matching predictions"), cells.whole_numbers)
         events, actions, prob = (self.frame[c].to_numpy() for c in ("event", "action", "prob"))
-        totals = np.bincount(events, prob, int(event.max()) + 1)
+        totals = sum_by(events, prob, int(event.max()) + 1)
         if (bad := ~within_rounding(totals, events, prob)[event]).any():
             raise InputError(
                 f"{log.rows.place(int(bad.argmax()))}: {self.name} has no probabilities that sum "
@@ -202,7 +202,7 @@ def in_log_order(values: Array, log: Log) -> Array:
 
 
 def by_action(answer: Any, log: Log, name: str) -> tuple[Array, pl.Series | None]:
-    """A function's answer as an array with a row for each of the log's, and its columns' actions."""
+    """A function's answer as an array with the log's rows, and the actions of its columns."""
     values = as_array(answer, f"The answer of {name}")
     if values.ndim not in (1, 2) or len(values) != log.steps:
         raise InputError(

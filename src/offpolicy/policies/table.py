@@ -1,5 +1,6 @@
 """A policy as a sparse table of states, actions and probabilities."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,7 +11,7 @@ from offpolicy.log.labels import Labels, match
 from offpolicy.log.log import Log
 from offpolicy.log.probabilities import SMALLEST_BEHAVIOR
 from offpolicy.policies.scores import Choices, Scores
-from offpolicy.support.arrays import Array, Flags, Floats, Ints, Lookup, divide, extremes
+from offpolicy.support.arrays import Array, Flags, Floats, Ints, Lookup, divide, extremes, sum_by
 from offpolicy.support.errors import InputError, listing
 
 
@@ -56,7 +57,7 @@ class PolicyTable:
 
     @cached_property
     def totals(self) -> Floats:
-        return np.bincount(self.state, self.prob, 1 if self.states is None else len(self.states))
+        return sum_by(self.state, self.prob, 1 if self.states is None else len(self.states))
 
     @cached_property
     def sums_to_one(self) -> Flags:
@@ -78,7 +79,7 @@ class PolicyTable:
         return divide(self.entries(state, action), self.totals[state])
 
     def locate_states(self, log: Log, *, check_sums: bool = True) -> Ints:
-        """The table's row for each of the log's state keys. Every logged state needs a sound one."""
+        """The table's row for each of the log's state keys. A logged state needs a sound one."""
         if self.states is None:
             return np.zeros(len(log.states.keys) if log.has("state") else 1, np.int64)
         found = match(log.states.keys, self.states, self.name)
@@ -104,7 +105,7 @@ class PolicyTable:
         )
 
     def _if_transposed(self) -> str:
-        by_action = np.bincount(self.action, self.prob, len(self.actions))
+        by_action = sum_by(self.action, self.prob, len(self.actions))
         if self.sums_to_one.all() or not np.allclose(by_action[by_action > 0], 1, atol=0.02):
             return ""
         return " It looks transposed: it must be indexed [state, action], with rows that sum to 1."
@@ -124,6 +125,7 @@ class PolicyTable:
         return found
 
     def score(self, log: Log, *, behavior: bool) -> Scores:
+        codes: Callable[[slice], Array]
         if self.states is None:
             if not self.sums_to_one[0]:
                 raise self.bad_sum(0, "")
@@ -155,7 +157,7 @@ class PolicyTable:
         return Choices(self.actions, *by_row)
 
     def outside(self, behavior: "PolicyTable", log: Log) -> Floats:
-        """For each of the log's state keys, the probability of actions that `behavior` never takes."""
+        """For each of the log's state keys, the share of actions that `behavior` never takes."""
         ours, theirs = self.locate_states(log), behavior.locate_states(log)
         # Walk the entries of whichever table has them by state.
         walked, other, walked_rows, other_rows = (
@@ -171,7 +173,7 @@ class PolicyTable:
             other.at(partner[walked.state], actions),
         )
         inside = own * (others > 0) if walked is self else others * (own > 0)
-        left = 1 - np.bincount(walked.state, inside, len(walked.totals))[walked_rows]
+        left = 1 - sum_by(walked.state, inside, len(walked.totals))[walked_rows]
         return np.where(left > 1e-12, left, 0.0)
 
 
@@ -182,7 +184,7 @@ def within_rounding(totals: Floats, group: Ints, prob: Array) -> Flags:
     if not close.all():
         for decimals in (2, 3, 4):
             exact = np.abs(prob - np.round(prob, decimals)) < 1e-7
-            typed = np.bincount(group, ~exact, len(totals)) == 0
+            typed = sum_by(group, ~exact, len(totals)) == 0
             slack = np.bincount(group, minlength=len(totals)) * 0.5 * 10.0**-decimals
             close |= typed & (error <= np.minimum(slack, 0.05) + 1e-7)
     return close

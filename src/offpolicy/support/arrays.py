@@ -27,6 +27,11 @@ def divide(numerator: ArrayLike, denominator: ArrayLike, otherwise: float = 0.0)
     return result
 
 
+def sum_by(codes: Array, values: Array | None, size: int = 0) -> Floats:
+    """For each code from 0, and for at least `size` of them, the sum of its values or its count."""
+    return np.asarray(np.bincount(codes, values, size), np.float64)
+
+
 def extremes(values: Array) -> tuple[Any, Any]:
     """The least and greatest value, in one trip through memory. A NaN shows in both."""
     found = np.array(
@@ -45,7 +50,7 @@ def padded(values: Array, length: int, fill: float = 0) -> Array:
 
 
 class Lookup:
-    """Finds distinct whole numbers from range(`size`): directly if that is small, else by search."""
+    """Finds distinct numbers from range(`size`): directly if that is small, else by search."""
 
     def __init__(self, keys: Ints, size: int) -> None:
         self._direct = size <= 4 * len(keys) + 4096

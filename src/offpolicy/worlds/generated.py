@@ -46,8 +46,15 @@ def random_mdp(
     best = np.eye(actions)[rewards[:, :, 0].argmax(axis=1)]
     target = ((1 - mismatch) * behavior + mismatch * best)[shown]
     return World(
-        *("random", transitions, rewards, rng.dirichlet(np.ones(states))),
-        *(behavior if behavior_sees_all else behavior[shown], target, gamma, horizon, noise),
+        "random",
+        transitions,
+        rewards,
+        rng.dirichlet(np.ones(states)),
+        behavior if behavior_sees_all else behavior[shown],
+        target,
+        gamma,
+        horizon,
+        noise,
         shown=None if shown_states is None else shown,
     )
 

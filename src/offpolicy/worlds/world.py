@@ -37,7 +37,7 @@ class World:
         return self.target[np.unique(self.shown, return_index=True)[1]]
 
     def action_values(self, policy: Array | None = None) -> Floats:
-        """Exact Q of a [state, action] policy, by default the target, at an episode's first step."""
+        """Exact Q at an episode's first step, of a [state, action] policy or the target."""
         policy = self.target if policy is None else policy
         reward = (self.transitions * self.rewards).sum(axis=2)
         onward = self.gamma * self.transitions[:, :, : len(self.start)]
@@ -75,7 +75,8 @@ class World:
         size, actions, _ = self.transitions.shape
         means = np.broadcast_to(self.rewards, self.transitions.shape)
         going = np.arange(episodes)
-        state, steps = _Sampler(self.start[None])(np.zeros_like(going), rng), []
+        state = _Sampler(self.start[None])(np.zeros_like(going), rng)
+        steps: list[tuple[Ints, ...]] = []
         while len(going) and len(steps) != self.horizon:
             action = self._act(state, rng)
             following = self._move(state * actions + action, rng)
