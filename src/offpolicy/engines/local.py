@@ -12,16 +12,15 @@ import polars as pl
 
 from offpolicy.engines.shards import Shards, split
 from offpolicy.engines.sources import Batch, Source, coalesced
-from offpolicy.engines.spill import Spill, packed
+from offpolicy.engines.spill import Spill
 from offpolicy.log.layout import Layout
 from offpolicy.log.rows import Rows
 from offpolicy.support.progress import progress
-from offpolicy.support.threads import thread_count
 
 Result = TypeVar("Result")
 
 # Memory grows with the batches that are on their way, so this does not follow the cores.
-MOST_AHEAD = 3
+READS_AHEAD = 2
 
 
 @dataclass(frozen=True)
@@ -68,14 +67,11 @@ class _Stream:
                 advance(len(rows))
 
     def shuffle(self, assign: Callable[[Rows], pl.DataFrame], buckets: int) -> Shards:
-        def fragments(rows: Rows) -> list[tuple[int, int, bytes]]:
-            return [(key, len(part), packed(part)) for key, part in split(assign(rows)).items()]
-
         spill, total = self.cleanup.enter_context(closing(Spill(buckets))), 0
-        for made in _ahead(self.map(lambda rows: partial(fragments, rows), "Regrouping")):
-            for bucket, height, data in made:
-                spill.add(bucket, data)
-                total += height
+        for frame in self.map(assign, "Regrouping"):
+            total += frame.height
+            for bucket, fragment in split(frame).items():
+                spill.add(bucket, fragment)
         return _Stream(partial(_buckets, spill, self.layout), total, self.layout, self.cleanup)
 
 
@@ -86,12 +82,11 @@ def _buckets(spill: Spill, layout: Layout) -> Iterator[Rows]:
 
 def _ahead(jobs: Iterable[Callable[[], Result]]) -> Iterator[Result]:
     """The jobs' results in order, with the next few under way in threads."""
-    depth = min(thread_count(), MOST_AHEAD)
     running: deque[Future[Result]] = deque()
-    with ThreadPoolExecutor(depth) as pool:
+    with ThreadPoolExecutor(READS_AHEAD) as pool:
         for job in jobs:
             running.append(pool.submit(job))
-            if len(running) > depth:
+            if len(running) > READS_AHEAD:
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()

@@ -95,7 +95,8 @@ class Sharded:
         shards = self.scheduler.scan(self._surveyed)
         if (count := count_if_contiguous(self.scheduler, self.layout, role)) is not None:
             return _Grouping(shards, role, count)
-        buckets = math.ceil(self.scheduler.count_rows() / self.part_rows)
+        # Half-size parts, because sorting one makes a copy of it.
+        buckets = math.ceil(2 * self.scheduler.count_rows() / self.part_rows)
         return _Grouping(shards.shuffle(partial(bucketed, role, buckets), buckets))
 
     def _results(

@@ -21,8 +21,8 @@ class Spill:
     def __len__(self) -> int:
         return len(self._starts)
 
-    def add(self, bucket: int, data: bytes) -> None:
-        """Append rows, as `packed` gives them."""
+    def add(self, bucket: int, frame: pl.DataFrame) -> None:
+        data = packed(frame)
         try:
             self._starts[bucket].append(self._file.seek(0, io.SEEK_END))
             self._sizes[bucket].append(self._file.write(data))
@@ -49,6 +49,7 @@ class Spill:
 
 
 def packed(frame: pl.DataFrame) -> bytes:
+    """Rows as they lie on disk and travel between machines."""
     return frame.write_ipc_stream(None, compression="lz4").getvalue()
 
 
