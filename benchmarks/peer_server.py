@@ -100,9 +100,12 @@ def obp_with_features(context, action, reward, pscore, target, learner):
             ope.SwitchDoublyRobustTuning(lambdas=lambdas),
             ope.DoublyRobustWithShrinkageTuning(lambdas=lambdas),
         ]
-        feedback = {"action": action, "reward": reward, "pscore": pscore, "position": None}
+        feedback = {"context": context, "action": action, "reward": reward, "pscore": pscore}
+        feedback["position"] = None
         evaluation = ope.OffPolicyEvaluation(feedback, estimators)
-        return evaluation.estimate_policy_values(target[:, :, None], None, predicted)
+        return evaluation.estimate_policy_values(
+            target[:, :, None], estimated_rewards_by_reg_model=predicted
+        )
 
     return call
 

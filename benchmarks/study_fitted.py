@@ -114,7 +114,7 @@ def coverage():
     peers.print_table(["World", "Covered", "Logs"], rows)
 
 
-def digits(logs=40):
+def digits(logs=100):
     """Each log draws 1,200 images from those that the two policies were not trained on."""
     x, label = load_digits(return_X_y=True)
     x, order = x / 16, np.random.default_rng(0).permutation(len(x))
@@ -124,15 +124,19 @@ def digits(logs=40):
         guess = LogisticRegression(max_iter=500).fit(x[images], label[images]).predict(x)
         return greed * np.eye(10)[guess] + (1 - greed) / 10
 
-    behavior, target = policy(train[:40], 0.7), policy(train, 0.9)
-    truth, features = target[pool, label[pool]].mean(), [f"x{i}" for i in range(64)]
-    learners = {
-        "logistic regression": LogisticRegression(max_iter=500),
-        "random forest": RandomForestClassifier(random_state=0),
-        "gradient boosting": HistGradientBoostingClassifier(random_state=0),
-    }
+    linear, features = LogisticRegression(max_iter=500), [f"x{i}" for i in range(64)]
+    good, better, poor = policy(train, 0.8), policy(train, 0.9), policy(train[:50], 0.8)
+    settings = [
+        ("one classifier", good, better, "logistic regression", linear),
+        ("one classifier", good, better, "random forest", RandomForestClassifier(random_state=0)),
+        ("one classifier", good, better, "boosting", HistGradientBoostingClassifier()),
+        ("uniform behavior", policy(train, 0), better, "logistic regression", linear),
+        ("poor behavior", poor, better, "logistic regression", linear),
+        ("poor target", good, poor, "logistic regression", linear),
+    ]
     rows = []
-    for name, learner in learners.items():
+    for policies, behavior, target, name, learner in settings:
+        truth = target[pool, label[pool]].mean()
         ours, theirs, times = [], [], []
         for seed in range(logs):
             rng = np.random.default_rng(seed)
@@ -158,6 +162,7 @@ def digits(logs=40):
         ours_time, their_time = np.median(times, axis=0)
         rows.append(
             [
+                policies,
                 name,
                 f"{error:.4f}",
                 f"{errors[best]:.4f} ({best})",
@@ -165,7 +170,9 @@ def digits(logs=40):
                 f"{their_time:.3f} s",
             ]
         )
-    peers.print_table(["Learner", "Our error", "obp's best", "Our time", "obp's time"], rows)
+    peers.print_table(
+        ["Policies", "Learner", "Our error", "obp's best", "Our time", "obp's time"], rows
+    )
 
 
 if __name__ == "__main__":

@@ -18,11 +18,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from offpolicy import InputError, evaluate
 from offpolicy.cli.ppo import ppo
+from offpolicy.learning.environments import spaces_of
 from offpolicy.learning.ppo import load_policy, train
-from offpolicy.learning.ppo.environments import Player, spaces_of
 from offpolicy.learning.ppo.interrupts import uninterrupted
 from offpolicy.learning.ppo.learner import values
 from offpolicy.learning.ppo.moments import Moments
+from offpolicy.learning.ppo.rollouts import Player
 from offpolicy.learning.ppo.state import load
 from offpolicy.policies.network import NetworkPolicy
 

@@ -24,12 +24,7 @@ _judging = options.together(
         "discounted_ois, discounted_wis, model, dr, wdr, mis.",
     ),
     click.option("--features", metavar="A,B", help="Columns to fit rewards or the behavior to."),
-    click.option(
-        "--return-range",
-        type=(float, float),
-        metavar="LOW HIGH",
-        help="What any episode can earn. By default it is taken from the log.",
-    ),
+    options.return_range,
     click.option("--guaranteed", is_flag=True, help="A finite-sample bound; needs --return-range."),
     click.option("--by", metavar="COLUMN", help="Give the same for each value of this column."),
     options.level,

@@ -14,12 +14,7 @@ from offpolicy.cli import options, tables
 @options.behavior
 @options.gamma
 @click.option("--held-out", default=0.5, show_default=True, help="The share kept for the test.")
-@click.option(
-    "--return-range",
-    type=(float, float),
-    metavar="LOW HIGH",
-    help="What any episode can earn. By default it is taken from the log.",
-)
+@options.return_range
 @options.level
 @options.seed
 @options.reading

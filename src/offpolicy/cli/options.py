@@ -44,6 +44,12 @@ level = click.option("--level", default=0.95, show_default=True, help="The inter
 seed = click.option(
     "--seed", default=0, show_default=True, help="The same seed gives the same result."
 )
+return_range = click.option(
+    "--return-range",
+    type=(float, float),
+    metavar="LOW HIGH",
+    help="What any episode can earn. By default it is taken from the log.",
+)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 report = click.option("--report", metavar="FILE.html", help="Also write a self-contained report.")
 reading = together(

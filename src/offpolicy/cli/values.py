@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import offpolicy as op
-from offpolicy.cli import options
+from offpolicy.cli import options, tables
 
 if TYPE_CHECKING:
     import polars as pl
@@ -43,19 +43,16 @@ def values(logs: tuple[str, ...], by_action: bool, output: str | None, **asked: 
       offpolicy values log.csv --target policy.csv
       offpolicy values log.csv --target policy.csv --q --visits every -o q.csv
     """
-    from offpolicy.formats import csv_text, write_frame, writer_for
+    from offpolicy.formats import csv_text
 
-    options.check_outputs([output], [*logs, asked["target"], asked["behavior"]])
-    if output:
-        writer_for(output)  # An unknown suffix is refused before the work.
+    tables.check_table_output(output, [*logs, asked["target"], asked["behavior"]])
     table = (op.action_values if by_action else op.state_values)(list(logs), **asked)
     if completed := table["completed"].sum():
         click.echo(
             f"{completed:,} visits are from cut-off episodes; their tails are completed.", err=True
         )
     if output:
-        write_frame(table, output)
-        click.echo(f"Wrote {table.height:,} rows to {output}", err=True)
+        tables.write_table(table, output)
     elif sys.stdout.isatty():
         _show(table)
     else:

@@ -63,8 +63,8 @@ def _samplers(assessment: Assessment) -> tuple[str, str]:
     summary = assessment.summary
 
     def spread(name: str) -> float:
-        draws = assessment.draws(name)
-        return float(draws.samples.std()) if draws.value is not None else math.inf
+        finite = math.isfinite(assessment.band(name).slack[0])
+        return float(assessment.draws(name).samples.std()) if finite else math.inf
 
     # Normalizing each step is biased when rewards come only at ends that differ in time.
     early = summary.extent.paid_early
@@ -76,8 +76,10 @@ def _samplers(assessment: Assessment) -> tuple[str, str]:
     best = plain
     if "residual" in summary.streams and spread("wdr") < (1.15 if early else 1) * spread(plain):
         best = "wdr"
-    sound = assessment.evidence.ess >= 100 and assessment.draws("pdis").unseen.missing == 0
-    return plain, "pdis" if sound and 0 < spread("pdis") < 0.85 * spread(best) else best
+    # Ordinary sampling wins where heavy episodes earn nothing, which takes several of them to show.
+    ess, whole = assessment.evidence.ess, assessment.draws("pdis").unseen.missing == 0
+    margin = 0.85 if ess >= 100 else 0.65 if ess >= 25 else 0.0
+    return plain, "pdis" if whole and 0 < spread("pdis") < margin * spread(best) else best
 
 
 def _trust(assessment: Assessment, sampled: float, band: Band) -> tuple[float, str]:

@@ -10,6 +10,7 @@ from offpolicy.estimators.assessment import Assessment
 from offpolicy.estimators.diagnostics import Diagnostics
 from offpolicy.estimators.influence import Influential
 from offpolicy.estimators.pareto import threshold
+from offpolicy.support.errors import counted
 
 Verdict = Literal["reliable", "uncertain", "unreliable"]
 
@@ -75,8 +76,8 @@ def doubts_about(
     if (share := assessment.unfinished[0]) > 0.01:
         yield Doubt(
             share > 0.25,
-            f"{endings.unfinished:,} episodes are unfinished, and the interval allows for anything "
-            f"in their tails ({share:.0%} of the weight). Add their remaining steps, or cut every "
+            f"The log has {counted(endings.unfinished, 'unfinished episode')} ({share:.0%} of the "
+            "weight), whose tails may hold anything. Add the remaining steps, or cut every "
             "episode at one length and mark it truncated.",
         )
 
@@ -88,8 +89,8 @@ def weight_doubts(
         needed = _rounded_up(count * ENOUGH_ESS / max(signs.ess, 1))
         yield Doubt(
             signs.ess < TOO_LITTLE_ESS,
-            f"The effective sample size is {signs.ess:.3g}, from {count:,} {noun}s. Collect at "
-            f"least {needed:,} {noun}s in all{advice}.",
+            f"The effective sample size is {signs.ess:.3g}, from {counted(count, noun)}. "
+            f"Collect at least {needed:,} {noun}s in all{advice}.",
         )
     share = signs.max_weight_share or 0.0
     if share > max(0.08, 3 / count):

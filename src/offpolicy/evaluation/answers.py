@@ -19,6 +19,7 @@ from offpolicy.estimators.verdict import Doubt, doubts_about, verdict_of
 from offpolicy.evaluation.passes import Findings
 from offpolicy.evaluation.question import ASSUMPTIONS, CLASSIC, Question
 from offpolicy.evaluation.results import Comparison, Difference, Estimate, Evaluation, Inputs
+from offpolicy.support.errors import counted
 
 
 @dataclass(frozen=True)
@@ -134,13 +135,13 @@ class Answer:
         endings, notes = self.summary.endings, []
         if endings.time_limit:
             notes.append(
-                f"{endings.cut_at_longest:,} episodes hit a time limit of {endings.time_limit:,} "
-                "steps; the value is the return up to it."
+                f"{counted(endings.cut_at_longest, 'episode')} hit a time limit of "
+                f"{counted(endings.time_limit, 'step')}; the value is the return up to it."
             )
         if endings.unfinished:
             notes.append(
-                f"{endings.unfinished:,} episodes are unfinished. Intervals allow for their tails; "
-                "the sampling formulas count only their logged rewards."
+                f"The log has {counted(endings.unfinished, 'unfinished episode')}. Intervals allow "
+                "for the missing tails; the sampling formulas count only the logged rewards."
             )
         if any(model.solution.stopped for model in self.assessment.models.values()):
             notes.append(

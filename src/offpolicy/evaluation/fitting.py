@@ -29,7 +29,7 @@ def own_critic(question: Question, layout: Layout) -> OwnCritic | None:
     if question.q is not None:
         return GivenCritic(question.q, layout)
     if question.features and (question.automatic or question.asks("dr", "wdr")):
-        from offpolicy.estimators.learners import LearnedCritic
+        from offpolicy.estimators.learned_q import LearnedCritic
 
         return LearnedCritic(question.features, question.learner)
     return None
@@ -57,7 +57,7 @@ def behavior_policies(parts: Parts, question: Question) -> tuple[list[Policy], t
     roles = parts.layout.roles
     as_states = {parts.layout.find(name) for name in question.features} <= {*roles.get("state", ())}
     if not as_states or hasattr(question.learner, "predict_proba"):
-        from offpolicy.estimators.learners import classified
+        from offpolicy.estimators.learned_behavior import classified
 
         assert isinstance(parts, InMemory)
         fits = classified(parts.log, question.features, question.learner, question.seed, _REFITS)

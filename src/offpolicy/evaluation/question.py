@@ -3,11 +3,12 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 from offpolicy.estimators.intervals import Interval
 from offpolicy.support.errors import InputError, listing
+from offpolicy.support.numbers import number_within, whole_number
 
 CLASSIC = ("ois", "wis", "pdis", "wpdis")
 
@@ -102,9 +103,7 @@ def _names(names: str | Sequence[str]) -> tuple[str, ...]:
 
 
 def checked_gamma(gamma: float) -> float:
-    if not isinstance(gamma, Real) or not 0 <= gamma <= 1:
-        raise InputError(f"gamma is {gamma!r}; a discount lies between 0 and 1.")
-    return float(gamma)
+    return number_within("gamma", gamma, 0, 1)
 
 
 def checked_level(level: float) -> float:
@@ -114,9 +113,7 @@ def checked_level(level: float) -> float:
 
 
 def checked_seed(seed: int) -> int:
-    if not isinstance(seed, Integral) or seed < 0:
-        raise InputError(f"seed is {seed!r}; it must be a whole number, 0 or more.")
-    return int(seed)
+    return whole_number("seed", seed, 0)
 
 
 def checked_range(declared: Sequence[float] | None) -> Interval | None:

@@ -49,7 +49,7 @@ def run(
         setting = Setting(question, (*notes, *state_notes), given is None, parts.layout.skipped)
         answers = _answers(parts, job, setting)
 
-    record = _record(parts, behavior, question, reading)
+    record = recipe(parts, behavior, question, reading)
     cases: dict[tuple[Label | None, str], dict[str, Answer]] = {}
     for key, answer in answers.items():
         cases.setdefault((key.segment, key.metric), {})[key.target] = answer
@@ -120,9 +120,7 @@ def _nested(whole: Comparison, field: str, parts: Mapping[Any, Comparison]) -> C
     return attached(replace(whole, results=results), lambda part: part)
 
 
-def _record(
-    parts: Parts, behavior: Any, question: Question, reading: ReadOptions
-) -> dict[str, Any]:
+def recipe(parts: Parts, behavior: Any, question: Question, reading: ReadOptions) -> dict[str, Any]:
     options = {
         "behavior": _described(behavior),
         "columns": dict(reading.columns or {}),

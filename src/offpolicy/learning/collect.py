@@ -6,16 +6,16 @@ import numpy as np
 import polars as pl
 
 from offpolicy.evaluation.question import checked_seed
-from offpolicy.learning.ppo.settings import whole_number
 from offpolicy.log.layout import Columns
 from offpolicy.log.log import Log
 from offpolicy.log.reading import read_log
 from offpolicy.support.errors import InputError, needs_extra
+from offpolicy.support.numbers import whole_number
 from offpolicy.support.progress import progress
 
 if TYPE_CHECKING:
+    from offpolicy.learning.environments import EnvSource
     from offpolicy.learning.playing.player import Played
-    from offpolicy.learning.ppo.environments import EnvSource
 
 # Steps are packed into columns this often: as Python objects they take many times the memory.
 _STEPS_AT_ONCE = 8192

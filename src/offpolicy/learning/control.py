@@ -8,13 +8,13 @@ import polars as pl
 
 from offpolicy.evaluation.display import Result
 from offpolicy.evaluation.question import checked_gamma, checked_seed
-from offpolicy.learning.ppo.settings import whole_number
 from offpolicy.learning.returns import returns_from_here
 from offpolicy.support.errors import InputError, needs_extra, one_of
+from offpolicy.support.numbers import whole_number
 from offpolicy.support.progress import progress
 
 if TYPE_CHECKING:
-    from offpolicy.learning.ppo.environments import EnvSource
+    from offpolicy.learning.environments import EnvSource
 
 CURVE_POINTS = 100
 

@@ -15,7 +15,7 @@ from offpolicy.evaluation.api import evaluate
 from offpolicy.evaluation.display import Reportable
 from offpolicy.evaluation.question import Question
 from offpolicy.evaluation.results import Evaluation
-from offpolicy.evaluation.running import _record
+from offpolicy.evaluation.running import recipe
 from offpolicy.kernels.codes import hashed_groups
 from offpolicy.learning.baseline import Baseline
 from offpolicy.learning.soft_step import ENOUGH_ROWS, soft_step
@@ -89,7 +89,7 @@ def improve(
     candidate = soft_step(learning, baseline, question, testing.episodes)
     asked: dict[str, Any] = {"gamma": gamma, "level": level, "return_range": return_range}
     test = _qualified(evaluate(testing, candidate, baseline.behavior, seed=seed, **asked), baseline)
-    test = replace(test, run={**_record(parts, behavior, question, options), "held_out": held_out})
+    test = replace(test, run={**recipe(parts, behavior, question, options), "held_out": held_out})
 
     moved = ~np.isclose(candidate.prob, baseline.table.prob, rtol=1e-9, atol=0)
     changed = len(np.unique(candidate.state[moved]))

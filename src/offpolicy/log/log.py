@@ -66,7 +66,7 @@ class Log:
     @property
     def notes(self) -> tuple[str, ...]:
         skipped = self.layout.skipped
-        lines = (f"{skipped:,} lines or events were skipped, as the format says.",) * bool(skipped)
+        lines = (f"Lines or events skipped, as the format says: {skipped:,}.",) * bool(skipped)
         return (*self._episodes.notes, *self.layout.notes, *lines)
 
     # Rows

@@ -12,6 +12,7 @@ from offpolicy.evaluation.results import Comparison, Evaluation
 from offpolicy.learning.control import Control
 from offpolicy.learning.improve import Improvement
 from offpolicy.output.words import number, shown, span
+from offpolicy.support.errors import counted
 
 _MOST_PAIRS = 15
 _CURVE_ROWS = 10
@@ -69,17 +70,8 @@ def _signs(signs: Diagnostics) -> str:
 
 
 def _size(result: Evaluation) -> str:
-    return f"{result.episodes:,} episodes, {result.steps:,} steps, gamma {result.gamma:g}."
-
-
-def _headline(result: Evaluation, subject: str) -> list[Item]:
-    title = _interval_title(result.level, result.guaranteed)
-    rows = [
-        (subject, number(result.value, result.interval), span(result.interval)),
-        ("Logged policy", *shown(result.logged)),
-        ("Lift", *shown(result.lift, "+")),
-    ]
-    return [Grid(("", "value", title), rows, leads=True)]
+    sizes = counted(result.episodes, "episode"), counted(result.steps, "step")
+    return f"{sizes[0]}, {sizes[1]}, gamma {result.gamma:g}."
 
 
 def _evaluation(result: Evaluation) -> Iterator[list[Item]]:

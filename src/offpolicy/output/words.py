@@ -70,10 +70,6 @@ def size(effective: float) -> str:
     return f"{effective:,.0f}" if effective >= 100 else f"{effective:.3g}"
 
 
-def counted(count: float, noun: str) -> str:
-    return f"{count:,.0f} {noun}{'' if round(count) == 1 else 's'}"
-
-
 def shortened(label: object, most: int) -> str:
     """On one line, and cut in the middle: paths and ids differ at either end."""
     text = " ".join(printable(label).split())

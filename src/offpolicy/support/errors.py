@@ -1,4 +1,4 @@
-"""The errors that users are meant to see."""
+"""The errors that users are meant to see, and the wording that messages share."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -36,6 +36,10 @@ def one_of(option: str, value: str, allowed: tuple[str, ...]) -> str:
     if value not in allowed:
         raise InputError(f"{option} is {value!r}; it must be one of {listing(allowed)}.")
     return value
+
+
+def counted(count: float, noun: str) -> str:
+    return f"{count:,.0f} {noun}{'' if round(count) == 1 else 's'}"
 
 
 def printable(text: object) -> str:

@@ -8,13 +8,10 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from offpolicy.learning.environments import DEFAULT_MAX_STEPS, Env, EnvSource, name_of, opened
 from offpolicy.learning.playing.observations import Observations, Seen
-from offpolicy.learning.ppo.environments import Env, EnvSource, name_of, opened
 from offpolicy.support.arrays import Flags, Floats, Ints, frozen
 from offpolicy.support.errors import InputError
-
-# A policy can walk in circles forever where the environment sets no time limit.
-DEFAULT_MAX_STEPS = 10_000
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ import polars as pl
 from gymnasium import spaces
 
 from offpolicy.formats import open_tables
+from offpolicy.learning.environments import spaces_of
 from offpolicy.learning.playing.actors import (
     Actor,
     Distribution,
@@ -21,7 +22,6 @@ from offpolicy.learning.playing.actors import (
 )
 from offpolicy.learning.playing.observations import Seen, label
 from offpolicy.learning.playing.player import Player
-from offpolicy.learning.ppo.environments import spaces_of
 from offpolicy.log.cells import as_text
 from offpolicy.log.labels import keys_of, match
 from offpolicy.log.layout import Layout, ReadOptions, lay_out

@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 from offpolicy.learning.ppo.interrupts import uninterrupted
 from offpolicy.learning.ppo.results import Training
-from offpolicy.learning.ppo.settings import checked_options, whole_number
+from offpolicy.learning.ppo.settings import checked_options
 from offpolicy.support.errors import InputError, needs_extra
 from offpolicy.support.files import PathLike
+from offpolicy.support.numbers import whole_number
 
 if TYPE_CHECKING:
     from gymnasium import Env

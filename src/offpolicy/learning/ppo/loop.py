@@ -9,16 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from offpolicy.learning.ppo.environments import (
-    Env,
-    EnvSource,
-    Player,
-    Rollout,
-    greedy_return,
-    name_of,
-    opened,
-    spaces_of,
-)
+from offpolicy.learning.environments import Env, EnvSource, name_of, opened, spaces_of
 from offpolicy.learning.ppo.interrupts import uninterrupted
 from offpolicy.learning.ppo.learner import Experience, update
 from offpolicy.learning.ppo.plan import Plan
@@ -29,6 +20,7 @@ from offpolicy.learning.ppo.results import (
     Training,
     Update,
 )
+from offpolicy.learning.ppo.rollouts import Player, Rollout, greedy_return
 from offpolicy.learning.ppo.settings import DEFAULT_STEPS, Settings
 from offpolicy.learning.ppo.state import State, first_state, load, policy_of, save
 from offpolicy.policies.checkpoint import is_checkpoint

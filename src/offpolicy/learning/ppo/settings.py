@@ -3,10 +3,10 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
-from numbers import Real
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 from offpolicy.support.errors import InputError, listing
+from offpolicy.support.numbers import number_within, whole_number
 
 T = TypeVar("T")
 
@@ -57,19 +57,5 @@ def checked_options(options: Mapping[str, Any]) -> dict[str, Any]:
         elif value is None and kind == float | None:
             checked[name] = None
         else:
-            checked[name] = _number(name, value, low, high)
+            checked[name] = number_within(name, value, low, high)
     return checked
-
-
-def whole_number(name: str, value: object, low: float, high: float = math.inf) -> int:
-    """Floats such as 1e6 will do."""
-    if not _number(name, value, low, high).is_integer():
-        raise InputError(f"{name} must be a whole number, not {value!r}.")
-    return int(cast(float, value))
-
-
-def _number(name: str, value: object, low: float, high: float) -> float:
-    if isinstance(value, Real) and math.isfinite(value) and low <= float(value) <= high:
-        return float(value)
-    allowed = f"of at least {low:g}" if high == math.inf else f"from {low:g} to {high:g}"
-    raise InputError(f"{name} must be a number {allowed}, not {value!r}.")

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 from offpolicy.estimators.verdict import Verdict
 from offpolicy.evaluation.results import Comparison, Evaluation
 from offpolicy.learning.improve import Improvement
-from offpolicy.output.words import counted, number, shortened, span
+from offpolicy.output.words import number, shortened, span
+from offpolicy.support.errors import counted
 
 _MOST_STEPS = 6
 _LONGEST_NAME = 60

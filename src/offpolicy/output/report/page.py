@@ -11,7 +11,7 @@ from offpolicy.evaluation.results import Comparison, Evaluation
 from offpolicy.learning.improve import Improvement
 from offpolicy.output import words
 from offpolicy.output.report import figures, gist, recipe
-from offpolicy.support.errors import printable
+from offpolicy.support.errors import counted, printable
 from offpolicy.support.files import PathLike, check_output, written_whole
 
 # These keep the file small whatever was asked: 500 targets make 124,750 pairs.
@@ -57,5 +57,10 @@ def _template(kind: str) -> Template:
     )
     environment.filters["label"] = lambda label: words.shortened(label, _LONGEST_LABEL)
     environment.filters["number"] = words.number
-    environment.globals |= {"words": words, "most_rows": _MOST_ROWS}
+    environment.globals |= {
+        "words": words,
+        "counted": counted,
+        "counted": counted,
+        "most_rows": _MOST_ROWS,
+    }
     return environment.get_template(f"{kind}.html")

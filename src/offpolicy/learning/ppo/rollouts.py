@@ -1,23 +1,16 @@
 """Playing Gymnasium environments: rollouts for training, and greedy episodes for the score."""
 
-import copy
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
 
-from offpolicy.policies.network import Discrete, NetworkPolicy, Space, Vector, forward
+from offpolicy.learning.environments import DEFAULT_MAX_STEPS, Env
+from offpolicy.policies.network import Discrete, NetworkPolicy, forward
 from offpolicy.support.arrays import Array, Flags, Floats
 from offpolicy.support.errors import InputError
-
-Env = gym.Env[Any, Any]
-EnvSource = str | Env | Callable[[], Env]
-
-# A greedy policy can walk in circles forever where the environment sets no time limit.
-GREEDY_TIME_LIMIT = 10_000
 
 
 class Rollout(NamedTuple):
@@ -97,7 +90,7 @@ def greedy_return(
     policy: NetworkPolicy, env: Env, episodes: int, rng: np.random.Generator
 ) -> float:
     """The mean undiscounted return when the policy always takes its most probable action."""
-    limit = (env.spec and env.spec.max_episode_steps) or GREEDY_TIME_LIMIT
+    limit = (env.spec and env.spec.max_episode_steps) or DEFAULT_MAX_STEPS
     policy, playable = _repeated(policy, 1), _playable(policy, env)
     dtype = np.int32 if isinstance(policy.observation_space, Discrete) else np.float32
     total = 0.0
@@ -112,73 +105,6 @@ def greedy_return(
                 break
     _check_finite(np.array(total))
     return total / episodes
-
-
-@contextmanager
-def opened(source: EnvSource, count: int) -> Iterator[list[Env]]:
-    """That many environments. Those made here are closed afterwards; the caller's is not."""
-    envs = [source] if isinstance(source, gym.Env) else []
-    with ExitStack() as stack:
-        while len(envs) < count:
-            env = _make(source)
-            if any(env is other for other in envs):
-                raise InputError("The function must make a new environment each time it is called.")
-            envs.append(stack.enter_context(env))
-        yield envs
-
-
-def name_of(env: Env) -> str:
-    return env.spec.id if env.spec else type(env.unwrapped).__name__
-
-
-def spaces_of(env: Env) -> tuple[Space, Space]:
-    """The observation space and the action space, if a network can work with them."""
-    seen, played = env.observation_space, env.action_space
-    if isinstance(seen, gym.spaces.Tuple) and all(part.shape == () for part in seen.spaces):
-        observations: Space | None = Vector((len(seen.spaces),))
-    else:
-        observations = _space(seen)
-    if observations is None:
-        raise InputError(
-            f"PPO takes discrete or vector observations, and {name_of(env)} has {seen!s:.200}. "
-            "Wrap it in gymnasium.wrappers.FlattenObservation."
-        )
-    actions = _space(played)
-    real = isinstance(played, gym.spaces.Box) and np.issubdtype(played.dtype, np.floating)
-    if actions is None or not (real or isinstance(actions, Discrete)):
-        raise InputError(
-            f"PPO takes Discrete actions or a Box of floats, and {name_of(env)} has "
-            f"{played!s:.200}. Wrap it in gymnasium.wrappers.TransformAction."
-        )
-    return observations, actions
-
-
-def _space(space: gym.Space[Any]) -> Space | None:
-    if isinstance(space, gym.spaces.Discrete):
-        return Discrete(int(space.n), int(space.start))
-    return None if space.shape is None else Vector(space.shape)
-
-
-def _make(source: EnvSource) -> Env:
-    if isinstance(source, str):
-        try:
-            return gym.make(source, disable_env_checker=True)
-        except (gym.error.Error, ImportError, ValueError) as error:
-            raise InputError(f"Cannot make the environment {source!r}: {error}") from error
-    if isinstance(source, gym.Env):
-        try:
-            return copy.deepcopy(source)
-        except (TypeError, copy.Error) as error:
-            raise InputError(
-                f"Cannot copy the environment ({error}). Pass a function that makes one."
-            ) from error
-    env = source() if callable(source) else source
-    if not isinstance(env, gym.Env):
-        raise InputError(
-            "Expected a Gymnasium id, one environment or a function that makes one, "
-            f"not {type(env).__name__}. For several environments, set envs."
-        )
-    return env
 
 
 def _repeated(policy: NetworkPolicy, rows: int) -> NetworkPolicy:
