@@ -74,6 +74,16 @@ def _size(result: Evaluation) -> str:
     return f"{sizes[0]}, {sizes[1]}, gamma {result.gamma:g}."
 
 
+def _headline(result: Evaluation, subject: str) -> list[Item]:
+    title = _interval_title(result.level, result.guaranteed)
+    rows = [
+        (subject, number(result.value, result.interval), span(result.interval)),
+        ("Logged policy", *shown(result.logged)),
+        ("Lift", *shown(result.lift, "+")),
+    ]
+    return [Grid(("", "value", title), rows, leads=True)]
+
+
 def _evaluation(result: Evaluation) -> Iterator[list[Item]]:
     yield _headline(result, "Target policy")
     yield _verdict(result)
