@@ -60,7 +60,6 @@ def _template(kind: str) -> Template:
     environment.globals |= {
         "words": words,
         "counted": counted,
-        "counted": counted,
         "most_rows": _MOST_ROWS,
     }
     return environment.get_template(f"{kind}.html")
