@@ -65,7 +65,7 @@ def test_values_are_csv_when_piped(log, world):
 def test_the_demo_covers_its_truth():
     found = json.loads(run("demo --json").stdout)
     assert found["interval"][0] < found["truth"] < found["interval"][1]
-    assert "-0.2772" in run("demo").stdout
+    assert f"{found['truth']:.4f}" in run("demo").stdout
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """`offpolicy demo`."""
 
 import json
+from dataclasses import replace
 
 import click
 
@@ -24,6 +25,7 @@ def demo(episodes: int, seed: int, as_json: bool, report: str | None) -> None:
 
     options.check_outputs([report], [])
     world = op.worlds.blackjack()
+    world = replace(world, target=world.optimal())
     result = op.evaluate(world.log(episodes, checked_seed(seed)), world.policy, seed=seed)
     if report:
         click.echo(f"Wrote {result.report(report)}", err=True)
@@ -36,7 +38,7 @@ def demo(episodes: int, seed: int, as_json: bool, report: str | None) -> None:
 
     story = (
         f"Blackjack, from a soft 13 against a dealer's 2. The log has {episodes:,} hands played by "
-        "tossing a coin. What would sticking only on 20 and 21 have earned?"
+        "tossing a coin. What would the best strategy have earned?"
     )
     answer, *rest = outline(result)
     truth = Line(f"The exact value, by dynamic programming, is {world.value():.4f}.")

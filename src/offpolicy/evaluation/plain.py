@@ -88,11 +88,7 @@ def expectation(
         ask = _Ask(column, log_scale, self_normalize, declared, level, seed)
         judged.append(ask.judged(weights) if smooth is None else ask.judged_with(weights, smoothed))
     worst = min(judged, key=lambda each: (-sum(d.grave for d in each.doubts), -len(each.doubts)))
-    signs = diagnose(_evidence(weights, f.reshape(len(f), -1)[:, 0], level, seed))
-    with np.errstate(over="ignore"):
-        signs = replace(
-            signs, mean_weight=float(weights.mean() * np.exp(log_scale)), missing_share=0.0
-        )
+    signs = _signs(weights, f.reshape(len(f), -1)[:, 0], log_scale, seed)
 
     def shaped(numbers: list[float]) -> Any:
         return numbers[0] if f.ndim == 1 else np.reshape(numbers, f.shape[1:])
@@ -161,11 +157,11 @@ class _Ask:
         possible = self.declared if self.declared and self.self_normalize else (-np.inf, np.inf)
         band = Band.of(draws, Allowance(likely, possible), evidence.resample.stretch)
         numbers = np.array([band.value or 0.0, *band.interval(self.level)])
-        if not self.self_normalize:
-            evidence = _evidence(np.abs(terms), terms, self.level, self.seed)
-            with np.errstate(divide="ignore", over="ignore"):
-                numbers = np.sign(numbers) * np.exp(np.log(np.abs(numbers)) + self.log_scale)
-        signs = diagnose(evidence)
+        if self.self_normalize:
+            signs = diagnose(evidence)
+        else:
+            numbers = _rescaled(numbers, self.log_scale)
+            signs = _signs(np.abs(terms), terms, self.log_scale, self.seed)
         value, low, high = map(float, numbers)
         return _Judged(value, (low, high), signs, self._doubts(signs, likely))
 
@@ -198,6 +194,19 @@ def _evidence(weights: Floats | None, values: Floats, level: float, seed: int) -
 
     sums = reduce(operator.add, in_threads(summed, spans(len(values))))
     return Evidence(sums, {}, 1.0, level, seed)
+
+
+def _signs(weights: Floats, values: Floats, log_scale: float, seed: int) -> Diagnostics:
+    """Densities may be unnormalized, so nothing follows from a mean weight other than 1."""
+    mean = float(_rescaled(weights.mean(), log_scale))
+    return replace(
+        diagnose(_evidence(weights, values, 0.95, seed)), mean_weight=mean, missing_share=0.0
+    )
+
+
+def _rescaled(numbers: ArrayLike, log_scale: float) -> Floats:
+    with np.errstate(divide="ignore", over="ignore"):
+        return np.asarray(np.sign(numbers) * np.exp(np.log(np.abs(numbers)) + log_scale))
 
 
 def _evaluated(given: Any, samples: ArrayLike | None, name: str) -> Any:

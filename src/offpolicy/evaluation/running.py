@@ -2,6 +2,7 @@
 
 import operator
 import os
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -49,7 +50,7 @@ def run(
         setting = Setting(question, (*notes, *state_notes), given is None, parts.layout.skipped)
         answers = _answers(parts, job, setting)
 
-    record = recipe(parts, behavior, question, reading)
+    record = recipe(parts, behavior, question)
     cases: dict[tuple[Label | None, str], dict[str, Answer]] = {}
     for key, answer in answers.items():
         cases.setdefault((key.segment, key.metric), {})[key.target] = answer
@@ -120,7 +121,9 @@ def _nested(whole: Comparison, field: str, parts: Mapping[Any, Comparison]) -> C
     return attached(replace(whole, results=results), lambda part: part)
 
 
-def recipe(parts: Parts, behavior: Any, question: Question, reading: ReadOptions) -> dict[str, Any]:
+def recipe(parts: Parts, behavior: Any, question: Question) -> dict[str, Any]:
+    """What is needed to repeat a run, but for its target."""
+    reading = parts.layout.options
     options = {
         "behavior": _described(behavior),
         "columns": dict(reading.columns or {}),
@@ -135,8 +138,7 @@ def recipe(parts: Parts, behavior: Any, question: Question, reading: ReadOptions
         "one_step": reading.one_step,
         "episode_ids": reading.episode_ids,
     }
-    # A signed address carries its key after the question mark.
-    files = [name.partition("?")[0] if "://" in name else name for name, _, _ in parts.layout.files]
+    files = [_described(name) for name, _, _ in parts.layout.files]
     chosen = {name: value for name, value in options.items() if value}
     return {"version": __version__, "files": files, "seed": question.seed, **chosen}
 
@@ -144,4 +146,7 @@ def recipe(parts: Parts, behavior: Any, question: Question, reading: ReadOptions
 def _described(form: Any) -> str | None:
     if form is None:
         return None
-    return os.fspath(form) if isinstance(form, str | os.PathLike) else f"<{type(form).__name__}>"
+    if not isinstance(form, str | os.PathLike):
+        return f"<{type(form).__name__}>"
+    # An address may carry a password before its host, or a key after the question mark.
+    return re.sub(r"://(?:[^/@]*:[^/@]*@)?([^?]*).*", r"://\1", os.fspath(form))

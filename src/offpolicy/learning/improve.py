@@ -89,7 +89,7 @@ def improve(
     candidate = soft_step(learning, baseline, question, testing.episodes)
     asked: dict[str, Any] = {"gamma": gamma, "level": level, "return_range": return_range}
     test = _qualified(evaluate(testing, candidate, baseline.behavior, seed=seed, **asked), baseline)
-    test = replace(test, run={**recipe(parts, behavior, question, options), "held_out": held_out})
+    test = replace(test, run={**recipe(parts, behavior, question), "held_out": held_out})
 
     moved = ~np.isclose(candidate.prob, baseline.table.prob, rtol=1e-9, atol=0)
     changed = len(np.unique(candidate.state[moved]))

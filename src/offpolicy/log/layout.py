@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, TypedDict
 
 import polars as pl
@@ -68,6 +68,8 @@ class Layout:
     episode_ids: EpisodeIds | None
     notes: tuple[str, ...]
     skipped: int
+    options: ReadOptions
+    """As the user gave them, to say how the log can be read again."""
     first_action: int = 0
     events: int | None = None
     """What a Vowpal Wabbit predictions file must be matched to."""
@@ -130,6 +132,7 @@ def lay_out(tables: Sequence[Table], options: ReadOptions) -> tuple[Layout, list
         episode_ids=options.episode_ids or ("global" if tables[0].global_ids else None),
         notes=tuple(dict.fromkeys(note for table in tables for note in table.notes)),
         skipped=sum(table.skipped for table in tables),
+        options=replace(options, wanted=None, engine=None),
         first_action=tables[0].first_action,
         events=sum(table.events or 0 for table in tables) or None,
     )
