@@ -16,7 +16,8 @@ from engines.logs import (
 )
 
 import offpolicy as op
-from offpolicy.engines import survey
+from offpolicy.engines import opening, survey
+from offpolicy.evaluation import passes
 
 EPISODE, STEP = pl.col("episode"), pl.col("step")
 EITHER_ORDER = pytest.mark.parametrize("log", [LOG, INTERLEAVED], ids=["contiguous", "interleaved"])
@@ -96,6 +97,20 @@ def test_a_line_that_cannot_be_parsed(tmp_path):
 def test_options_that_need_the_whole_log_are_refused_before_it_is_opened(engine):
     with pytest.raises(op.InputError, match=f"--features needs the whole log.*--engine {engine}"):
         op.evaluate("no such file", POLICY, features="state", engine=engine)
+
+
+def test_an_array_of_rows_loads_the_whole_log_or_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(opening, "LARGE_BYTES", 0)
+    paths, by_row = written(tmp_path, LOG.drop("state")), POLICY[LOG["state"]]
+    assert_agrees(paths, by_row, engine="auto")
+    with pytest.raises(op.InputError, match="array of rows needs the whole log"):
+        op.evaluate(paths, by_row, engine="stream")
+
+
+def test_too_many_segments_that_no_one_part_shows(monkeypatch):
+    monkeypatch.setattr(passes, "MOST_SEGMENTS", 8)
+    log = LOG.with_columns(region=EPISODE // 50)
+    assert_same_refusal(log, "more than 8 segments", by="region")
 
 
 def test_an_unknown_engine():

@@ -91,7 +91,11 @@ class Job:
         return found
 
     def run(self, parts: Parts, work: Callable[["Job", Key, Case], Found]) -> dict[Key, Found]:
-        return parts.reduce(partial(self.over_cases, work), merged)
+        return parts.reduce(partial(self.over_cases, work), self._merged)
+
+    def _merged(self, first: dict[Key, Found], second: dict[Key, Found]) -> dict[Key, Found]:
+        _check_segments(len({key.segment for key in (*first, *second)} - {None}), self.question.by)
+        return merged(first, second)
 
 
 def fit_models(parts: Parts, job: Job) -> dict[Key, dict[str, TabularCritic]]:
@@ -220,15 +224,19 @@ def _segments(log: Log, by: str | None) -> Iterator[tuple[Label | None, Log]]:
     if by is None:
         return
     labels = log.rows.take(log.starts[:-1]).read(log.rows.named(by, "--by"), Labels.of)
-    if len(labels.seen) > MOST_SEGMENTS:
-        raise InputError(
-            f"--by {by} makes {len(labels.seen):,} segments; the limit is {MOST_SEGMENTS:,}. "
-            "Group its values into fewer."
-        )
+    _check_segments(len(labels.seen), by)
     order = np.argsort(labels.codes, kind="stable")
     bounds = np.cumsum(np.bincount(labels.codes)[labels.present])[:-1]
     for label, episodes in zip(labels.seen, np.split(order, bounds), strict=True):
         yield as_label(label), log.take(episodes)
+
+
+def _check_segments(count: int, by: str | None) -> None:
+    if count > MOST_SEGMENTS:
+        raise InputError(
+            f"--by {by} makes more than {MOST_SEGMENTS:,} segments, which is the limit. "
+            "Group its values into fewer."
+        )
 
 
 def as_label(key: Label) -> Label:

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 from offpolicy.engines.opening import open_parts
@@ -37,8 +38,8 @@ def run(
     forms = [*targets.values(), behavior, question.q]
     named = [*question.features, *filter(None, [question.by])]
     reading = replace(reading, wanted=columns_wanted(forms, named))
-    whole = question.needs_whole_log or needs_whole_log(forms)
-    with open_parts(source, reading, needs_whole=whole) as parts:
+    whole = question.needs_whole_log or partial(needs_whole_log, forms)
+    with open_parts(source, reading, needs_whole=whole, whole_clusters=False) as parts:
         parsed = {name: parse(form, "target", parts) for name, form in targets.items()}
         critic = own_critic(question, parts.layout)
         given = None if is_estimate(behavior) else parse(behavior, "behavior", parts)

@@ -205,5 +205,6 @@ def _table(
 ) -> pl.DataFrame:
     plan, reading = _Plan.of(by_action, options)
     reading = replace(reading, wanted=columns_wanted([target, behavior]))
-    with open_parts(log, reading, needs_whole=needs_whole_log([target, behavior])) as parts:
+    whole = partial(needs_whole_log, [target, behavior])
+    with open_parts(log, reading, needs_whole=whole) as parts:
         return plan.frame(plan.sums(parts, target, behavior), parts.layout)

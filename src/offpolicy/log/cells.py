@@ -28,7 +28,7 @@ def refuse(bad: Array | pl.Series, column: pl.Series, locate: Locate, problem: s
     rows = np.flatnonzero(bad)
     cell = column[int(rows[0])]
     shown = "an empty cell" if cell is None or cell == "" else repr(cell)[:80]
-    others = f" {len(rows):,} rows have this fault." if len(rows) > 1 else ""
+    others = f" At least {len(rows):,} rows have this fault." if len(rows) > 1 else ""
     raise InputError(f"{locate(int(rows[0]))}: {shown} {problem}{others}")
 
 

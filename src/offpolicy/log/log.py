@@ -49,9 +49,9 @@ class Log:
         self.steps = len(self.rows)
 
     @staticmethod
-    def of(frame: pl.DataFrame, layout: Layout, offset: int = 0) -> "Log | None":
+    def of(frame: pl.DataFrame, layout: Layout) -> "Log | None":
         """A log of the rows of whole episodes, in any order; None if there are no rows."""
-        rows = without_blanks(Rows(frame, layout, offset=offset))
+        rows = without_blanks(Rows(frame, layout))
         return Log(arrange(rows)) if len(rows) else None
 
     def __repr__(self) -> str:
@@ -193,16 +193,14 @@ class Log:
     @cached_property
     def units(self) -> Array | None:
         """Per episode, a number shared by those that are not independent: None without ids."""
-        if self.clustered:
-            role = "cluster" if self.has("cluster") else "episode"
+        if role := self.layout.cluster_role:
             numbers = id_numbers(identifiers(self.rows, role))
             return self._per_episode(numbers, self.layout.roles[role][0])
         return None if self.ids is None else id_numbers(self.ids)
 
     @property
     def clustered(self) -> bool:
-        # Rows that share an episode id stay dependent when they are read one step at a time.
-        return self.has("cluster") or (self.layout.one_step and self.has("episode"))
+        return self.layout.cluster_role is not None
 
     def _per_episode(self, values: Array, column: str) -> Array:
         if self.episodes == self.steps:

@@ -55,9 +55,10 @@ def columns_wanted(
     )
 
 
-def needs_whole_log(forms: Iterable[Any]) -> str | None:
+def needs_whole_log(forms: Iterable[Any], layout: Layout) -> str | None:
     """Names a policy that is tied to the position of rows, and so cannot score a log in parts."""
-    by_row = any(is_array(form) and len(getattr(form, "shape", ())) == 3 for form in forms)
+    arrays = (as_array(form, "The policy") for form in forms if is_array(form))
+    by_row = any(is_by_row(array, layout) for array in arrays)
     return "A policy given as an array of rows" if by_row else None
 
 
