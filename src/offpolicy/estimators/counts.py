@@ -186,7 +186,7 @@ class Tally:
 
 def block_rows(log: Log, *, by_ratio: bool) -> int:
     """Where transitions seldom repeat within a block, small blocks would only move the work."""
-    rows, size = 4 * BLOCK_ROWS, len(log.states.keys)
+    rows, size = 2 * BLOCK_ROWS, len(log.states.keys)
     grid = (size if by_ratio else len(log.pairs.cells)) * (size + _SPECIAL)
     if not rows < 2 * grid < min(log.steps, 1 << 24):
         return rows

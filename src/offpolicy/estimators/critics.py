@@ -39,8 +39,11 @@ class Guesses:
         return residuals
 
 
+Guesser = Callable[[Block, Batch], Guesses]
+
+
 class Critic(Protocol):
-    def on(self, case: Case) -> Callable[[Block, Batch], Guesses]: ...
+    def on(self, case: Case) -> Guesser: ...
 
 
 class OwnCritic(Critic, Protocol):
@@ -54,13 +57,13 @@ class OwnCritic(Critic, Protocol):
 class Prepared:
     """A critic that has seen its case already, and need not be fitted again."""
 
-    guess: Callable[[Block, Batch], Guesses]
+    guess: Guesser
 
-    def on(self, case: Case) -> Callable[[Block, Batch], Guesses]:
+    def on(self, case: Case) -> Guesser:
         return self.guess
 
 
-def row_by_row(q: Floats, v: Floats) -> Callable[[Block, Batch], Guesses]:
+def row_by_row(q: Floats, v: Floats) -> Guesser:
     """Guesses that were made for all of a log's rows at once."""
     return lambda block, _: Guesses(q[block.rows], v[block.rows])
 
@@ -138,8 +141,6 @@ class _Reader:
         if self._choices is not None:
             choices, action_of = self._choices
             v[0] = 0
-            for codes, probs in zip(
-                choices.codes[block.rows].T, choices.probs[block.rows].T, strict=True
-            ):
+            for codes, probs in zip(*(each.T for each in choices.at(block.rows)), strict=True):
                 v[0] += probs * values(critic.pairs(state, action_of[codes]))[0]
         return Guesses(q[0], v[0], pair, Guesses(q[1], v[1]))

@@ -10,15 +10,16 @@ import numpy as np
 import polars as pl
 
 from offpolicy.estimators.case import Case
-from offpolicy.estimators.critics import Guesses
+from offpolicy.estimators.critics import Guesser, Guesses
 from offpolicy.estimators.sums import Batch
-from offpolicy.log.labels import match
+from offpolicy.log.labels import Labels, match
 from offpolicy.log.layout import Layout
 from offpolicy.log.log import Block
 from offpolicy.policies.rowwise import by_action, in_log_order
+from offpolicy.policies.scores import Choices
 from offpolicy.policies.table import PolicyTable
 from offpolicy.policies.tabulate import as_array, is_array, tabulate
-from offpolicy.support.arrays import Array, Floats, Ints
+from offpolicy.support.arrays import Array, Floats, Ints, extremes
 from offpolicy.support.errors import InputError, listing
 
 
@@ -42,7 +43,7 @@ class GivenCritic:
     def needs_every_action(self) -> bool:
         return self.constant is None
 
-    def on(self, case: Case) -> Callable[[Block, Batch], Guesses]:
+    def on(self, case: Case) -> Guesser:
         log, q = case.log, self.q
         if (constant := self.constant) is not None:
             return lambda _, batch: Guesses(*np.full((2, len(batch.ratio)), constant))
@@ -64,54 +65,56 @@ class GivenCritic:
         return not (keys.dtype == pl.Int64 and keys.min() == 0 and keys.max() == len(values) - 1)
 
 
-def _by_row(
-    case: Case, values: Array, actions: pl.Series | None
-) -> Callable[[Block, Batch], Guesses]:
-    if actions is None or not np.isfinite(values).all():
+def _by_row(case: Case, values: Array, actions: pl.Series | None) -> Guesser:
+    if actions is None or not np.isfinite(extremes(values)).all():
         raise InputError("q must give a finite value for every action, shaped [rows, actions].")
-    flat, width = np.ascontiguousarray(values).ravel(), len(actions)
-    return _guesser(case, actions, lambda rows: np.arange(rows.start, rows.stop) * width, flat)
+    return _guesser(case, actions, values.__getitem__)
 
 
-def _by_state(case: Case, table: PolicyTable) -> Callable[[Block, Batch], Guesses]:
-    log, width = case.log, len(table.actions)
-    dense = np.zeros(len(table.totals) * width)
-    dense[table.state * width + table.action] = table.prob
-    first = table.locate_states(log, check_sums=False) * width
+def _by_state(case: Case, table: PolicyTable) -> Guesser:
+    log, dense = case.log, np.zeros((len(table.totals), len(table.actions)))
+    dense[table.state, table.action] = table.prob
+    if table.states is None:
+        return _by_row(case, np.broadcast_to(dense, (log.steps, dense.shape[1])), table.actions)
+    q, states = dense[table.locate_states(log, check_sums=False)], log.states.codes
+    choices, column = _choices(case, table.actions)
+    if choices.line is not states:
+        return _guesser(case, table.actions, lambda rows: q.take(states[rows], 0))
+    v = _mean(q, column[choices.codes], choices.probs)
+    logged = _columns(log.actions.keys, log.actions, table.actions)
+    by_pair = q[log.pairs.state, logged[log.pairs.action]]
+    return lambda block, _: Guesses(log.pairs.take(by_pair, block.rows), v.take(states[block.rows]))
 
-    def firsts(rows: slice) -> Ints:
-        if table.states is None:
-            return np.zeros(rows.stop - rows.start, np.int64)
-        return first.take(log.states.codes[rows])
 
-    return _guesser(case, table.actions, firsts, dense)
-
-
-def _guesser(
-    case: Case, actions: pl.Series, firsts: Callable[[slice], Ints], flat: Floats
-) -> Callable[[Block, Batch], Guesses]:
-    """A row's Q of `actions[k]` is flat[firsts(row) + k]. The target's unnamed actions count 0."""
-    log, target = case.log, case.target
-    assert target.choices is not None
-    logged = _columns(log.actions.keys, log.actions.present, actions)
-
-    def mean(first: Ints, rows: slice) -> Floats:
-        chosen = column.take(choices.codes[rows]) + first[:, None]
-        return np.asarray(np.einsum("rk,rk->r", flat.take(chosen), choices.probs[rows]))
-
-    choices = target.choices()
-    column = _columns(choices.keys, np.ones(len(choices.keys), np.bool_), actions)
+def _guesser(case: Case, actions: pl.Series, q_of: Callable[[slice], Floats]) -> Guesser:
+    """`q_of` gives [rows, actions]. Actions that the target does not name count as 0."""
+    labels, (choices, column) = case.log.actions, _choices(case, actions)
+    logged = _columns(labels.keys, labels, actions)
 
     def guess(block: Block, _: Batch) -> Guesses:
-        first = firsts(block.rows)
-        q = flat.take(first + logged.take(log.actions.codes[block.rows]))
-        return Guesses(q, mean(first, block.rows))
+        q, (codes, probs) = q_of(block.rows), choices.at(block.rows)
+        taken = _picked(q, logged.take(labels.codes[block.rows])[:, None])
+        return Guesses(taken.ravel(), _mean(q, column.take(codes), probs))
 
     return guess
 
 
-def _columns(keys: pl.Series, needed: Array, actions: pl.Series) -> Ints:
+def _choices(case: Case, actions: pl.Series) -> tuple[Choices, Ints]:
+    assert case.target.choices is not None
+    choices = case.target.choices()
+    return choices, _columns(choices.keys, None, actions)
+
+
+def _picked(q: Floats, columns: Ints) -> Floats:
+    return q.take(columns + np.arange(0, q.size, q.shape[1])[:, None])
+
+
+def _mean(q: Floats, columns: Ints, probs: Array) -> Floats:
+    return np.asarray(np.einsum("rk,rk->r", _picked(q, columns), probs))
+
+
+def _columns(keys: pl.Series, in_use: Labels | None, actions: pl.Series) -> Ints:
     found = match(keys, actions, "q")
-    if (lacking := (found < 0) & needed).any():
+    if found.min() < 0 and (lacking := (found < 0) & (in_use.present if in_use else True)).any():
         raise InputError(f"q has no values for the actions {listing(keys.filter(lacking))}.")
     return np.maximum(found, 0)

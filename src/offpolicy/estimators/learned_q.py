@@ -7,13 +7,11 @@ from typing import Any
 import numpy as np
 
 from offpolicy.estimators.case import Case
-from offpolicy.estimators.critics import Guesses, row_by_row
+from offpolicy.estimators.critics import Guesser, Guesses, row_by_row
 from offpolicy.estimators.features import feature_matrix, without_gaps
 from offpolicy.estimators.learners import FOLDS, Fold, folds
-from offpolicy.estimators.sums import Batch
 from offpolicy.kernels.episodes import trace_back
 from offpolicy.log.labels import match
-from offpolicy.log.log import Block
 from offpolicy.support.arrays import Array, Flags, Floats, Ints, divide, frozen, sum_by
 from offpolicy.support.progress import progress
 
@@ -33,7 +31,7 @@ class LearnedCritic:
     learner: Any
     needs_every_action = True
 
-    def on(self, case: Case) -> Callable[[Block, Batch], Guesses]:
+    def on(self, case: Case) -> Guesser:
         log, batch = case.log, case.batch(case.log.block())
         inputs, capped = _Inputs(case, self.features, self.learner), np.minimum(batch.ratio, 1.0)
         q, v = np.zeros((2, log.steps))
@@ -80,6 +78,7 @@ class _Inputs:
         counts = np.bincount(self._logged)
         self._common = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
         self._common = self._common[:_MOST_INDICATORS]
+        self._width = self._context.shape[1] + len(self._common)
 
     def fit(self, fold: Fold, y: Floats) -> _Q:
         rows = np.flatnonzero(fold.train)
@@ -112,13 +111,12 @@ class _Inputs:
     def guess(self, fitted: _Q, chosen: Flags) -> Guesses:
         """Q and V at the chosen rows, and 0 at the others."""
         (q, v), wanted = np.zeros((2, len(chosen))), np.flatnonzero(chosen)
-        codes, probs = self._choices.codes, self._choices.probs
         # Few calls to the learner, on inputs of bounded size.
-        cells = len(wanted) * probs.shape[1] * (self._context.shape[1] + len(self._common))
+        cells = len(wanted) * self._choices.probs.shape[1] * self._width
         for rows in np.array_split(wanted, min(1 + cells // 10_000_000, len(wanted))):
-            own, column = np.nonzero(probs[rows])
-            at = rows[own], column
-            action, chance = self._chosen[codes[at]], probs[at]
+            codes, probs = self._choices.at(rows)
+            own, column = np.nonzero(probs)
+            action, chance = self._chosen[codes[own, column]], probs[own, column]
             values = fitted(rows[own], action, chance)
             v[rows] = sum_by(own, chance * values, len(rows))
             # An action that the target never takes has weight 0, so its Q does not matter.

@@ -60,7 +60,9 @@ class Resampler:
 
     def __call__(self, by_group: Array) -> Floats:
         """[draw, ...]: each resample's total."""
-        return self._multipliers @ by_group
+        # In slices too small for BLAS to start its threads, which would then spin beside ours.
+        sliced = self._multipliers.reshape(-1, 20, GROUPS) @ np.ascontiguousarray(by_group)
+        return sliced.reshape(-1, *by_group.shape[1:])
 
     @cached_property
     def stretch(self) -> float:

@@ -126,11 +126,9 @@ def _visits(case: Case, block: Block, sampling: Sampling, size: int) -> Visits:
         batch.starts, ratio, levels, reward, case.gamma, backward=True
     )
 
-    units = (
-        log.units[block.episodes]
-        if log.clustered and log.units is not None
-        else np.arange(len(cut))
-    )
+    units = np.arange(0 if sampling.first_only else len(cut))
+    if log.clustered and log.units is not None:
+        units = log.units[block.episodes]
     sums, marks = np.zeros((len(keys), COLUMNS + 3)), np.full((len(keys), 3), ZERO_LEVEL)
     sum_visits(
         batch.starts,

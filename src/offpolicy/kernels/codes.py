@@ -1,9 +1,9 @@
-"""Hashing of whole numbers: to dense codes, and to seeded groups."""
+"""Whole numbers as codes: made dense, looked up, or hashed to seeded groups."""
 
 import numpy as np
 
 from offpolicy.kernels.compiled import kernel
-from offpolicy.support.arrays import Array, Ints, frozen
+from offpolicy.support.arrays import Array, Floats, Ints, frozen
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
@@ -48,6 +48,12 @@ def _number(
             slots[slot, 0], slots[slot, 1] = key, found
         codes[row] = slots[slot, 1] - 1
     return len(keys), found
+
+
+@kernel
+def take_pairs(states: Ints, actions: Ints, table: Floats, found: Floats) -> None:
+    for row in range(len(found)):
+        found[row] = table[np.uint64(states[row]), np.uint64(actions[row])]
 
 
 def hashed_groups(keys: Array, seed: int, groups: int) -> Ints:

@@ -36,7 +36,9 @@ def _walk(
     out_levels: Ints,
     totals: Floats,
 ) -> None:
-    for episode in range(len(starts) - 1):
+    for count in range(len(starts) - 1):
+        # Episodes go the same way as their rows, so that memory is read in one stream.
+        episode = len(starts) - 2 - count if backward else count
         first, stop = starts[episode], starts[episode + 1]
         mantissa, total = 1.0, 0.0
         level: Level = np.int64(0)

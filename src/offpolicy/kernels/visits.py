@@ -20,8 +20,7 @@ def powers(weighted: bool) -> Ints:
 
 
 @helper
-def _close(sums: Floats, cell: np.uint64) -> None:
-    x, y, z = sums[cell, COLUMNS], sums[cell, COLUMNS + 1], sums[cell, COLUMNS + 2]
+def _add(sums: Floats, cell: np.uint64, x: float, y: float, z: float) -> None:
     sums[cell, X] += x
     sums[cell, XX] += x * x
     sums[cell, XZ] += x * z
@@ -31,7 +30,6 @@ def _close(sums: Floats, cell: np.uint64) -> None:
         sums[cell, XY] += x * y
         sums[cell, YY] += y * y
         sums[cell, YZ] += y * z
-    sums[cell, COLUMNS], sums[cell, COLUMNS + 1], sums[cell, COLUMNS + 2] = 0.0, 0.0, 0.0
 
 
 @kernel
@@ -54,16 +52,17 @@ def sum_visits(
     """Add each visit to its cell, with the weight from `delay` steps on: 0 for V, and 1 for Q.
 
     A cut episode's last row gives no sample. marks[cell] holds its level, last episode and unit.
+    `units` is empty if each visits a cell at most once.
     """
     weighted = power[X] > 0
     for episode in range(len(starts) - 1):
-        stop, count = starts[episode + 1], sample_weight[episode]
+        stop, count, is_cut = starts[episode + 1], sample_weight[episode], cut[episode]
         for row in range(starts[episode], stop):
             cell = np.uint64(cells[np.uint64(row)])
             if first_only and marks[cell, _EPISODE] == episode:
                 continue
             marks[cell, _EPISODE] = episode
-            if cut[episode] and row == stop - 1:
+            if is_cut and row == stop - 1:
                 continue
             mantissa, level = count, np.int64(0)
             if row + delay < stop:
@@ -77,9 +76,6 @@ def sum_visits(
                         sums[cell, column], power[column] * (marks[cell, _LEVEL] - level)
                     )
                 marks[cell, _LEVEL] = level
-            if marks[cell, _UNIT] != units[episode]:
-                _close(sums, cell)
-                marks[cell, _UNIT] = units[episode]
             scale = level - marks[cell, _LEVEL] if weighted else level
             weight = shifted(mantissa, level - marks[cell, _LEVEL])
             sums[cell, VISITS] += 1
@@ -87,9 +83,16 @@ def sum_visits(
             sums[cell, W] += weight
             sums[cell, WW] += weight * weight
             sums[cell, PEAK] = weight if weight > sums[cell, PEAK] else sums[cell, PEAK]
-            sums[cell, COLUMNS] += shifted(mantissa * returns[np.uint64(row)], scale)
-            if cut[episode]:
-                sums[cell, COLUMNS + 1] += shifted(mantissa * discounts[np.uint64(row)], scale)
-            sums[cell, COLUMNS + 2] += weight if weighted else count
+            x = shifted(mantissa * returns[np.uint64(row)], scale)
+            y = shifted(mantissa * discounts[np.uint64(row)], scale) if is_cut else 0.0
+            z = weight if weighted else count
+            if len(units):  # The unit may visit again, so its sums stay open; the last one's close.
+                held = sums[cell, COLUMNS], sums[cell, COLUMNS + 1], sums[cell, COLUMNS + 2]
+                if marks[cell, _UNIT] == units[episode]:
+                    x, y, z, held = x + held[0], y + held[1], z + held[2], (0.0, 0.0, 0.0)
+                sums[cell, COLUMNS], sums[cell, COLUMNS + 1], sums[cell, COLUMNS + 2] = x, y, z
+                marks[cell, _UNIT], (x, y, z) = units[episode], held
+            _add(sums, cell, x, y, z)
     for index in range(len(sums)):
-        _close(sums, np.uint64(index))
+        x, y, z = sums[index, COLUMNS], sums[index, COLUMNS + 1], sums[index, COLUMNS + 2]
+        _add(sums, np.uint64(index), x, y, z)

@@ -7,9 +7,9 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from offpolicy.kernels.codes import dense_codes
+from offpolicy.kernels.codes import dense_codes, take_pairs
 from offpolicy.log.cells import Locate, as_text, refuse
-from offpolicy.support.arrays import Array, Flags, Ints, Lookup, extremes
+from offpolicy.support.arrays import Array, Flags, Floats, Ints, Lookup, extremes, frozen
 from offpolicy.support.errors import InputError, listing
 
 
@@ -215,6 +215,15 @@ class Pairs:
         else:  # Most of the grid is empty: number only the cells that occur.
             self._codes, self.cells = dense_codes(self.codes(slice(None)))
         self.state, self.action = np.divmod(self.cells, width)
+
+    def take(self, by_pair: Floats, rows: slice) -> Floats:
+        """by_pair[codes(rows)], without making the codes."""
+        if self._codes is not None:
+            return by_pair.take(self._codes[rows])
+        codes = [frozen(labels.codes[rows], np.int64) for labels in (self.states, self.actions)]
+        found = np.empty(len(codes[0]))
+        take_pairs(codes[0], codes[1], frozen(by_pair).reshape(len(self.states.keys), -1), found)
+        return found
 
     def codes(self, rows: slice) -> Ints:
         if self._codes is not None:

@@ -17,12 +17,20 @@ _NO_LEVELS = frozen([], np.int64)
 
 @dataclass(frozen=True)
 class Choices:
-    """In row i the policy takes the action keys[codes[i, k]] with probability probs[i, k]."""
+    """On line i the policy takes the action keys[codes[i, k]] with probability probs[i, k]."""
 
     keys: pl.Series
     codes: Ints
     probs: Array
-    """A row may sum to less than 1: the rest goes to actions that have no name."""
+    """A line may sum to less than 1: the rest goes to actions that have no name."""
+    line: Array | None = None
+    """Each row's line, where rows share them; else row i has line i."""
+
+    def at(self, rows: slice | Ints) -> tuple[Ints, Array]:
+        """These rows' codes and probabilities."""
+        if self.line is None:
+            return self.codes[rows], self.probs[rows]
+        return self.codes.take(self.line[rows], 0), self.probs.take(self.line[rows], 0)
 
     @staticmethod
     def of(keys: pl.Series, probs: Array) -> "Choices":

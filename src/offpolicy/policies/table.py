@@ -1,6 +1,5 @@
 """A policy as a sparse table of states, actions and probabilities."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -125,27 +124,26 @@ class PolicyTable:
         return found
 
     def score(self, log: Log, *, behavior: bool) -> Scores:
-        codes: Callable[[slice], Array]
+        if self.states is None and not self.sums_to_one[0]:
+            raise self.bad_sum(0, "")
+        states = np.zeros(1, np.int64) if self.states is None else self.locate_states(log)
+        actions = self._locate_actions(log)
         if self.states is None:
-            if not self.sums_to_one[0]:
-                raise self.bad_sum(0, "")
-            actions = self._locate_actions(log)
-            prob, codes = self.at(np.zeros_like(actions), actions), log.actions.codes.__getitem__
+            prob = self.at(np.zeros_like(actions), actions)
         else:
-            states, actions = self.locate_states(log), self._locate_actions(log)
-            prob, codes = (
-                self.at(states[log.pairs.state], actions[log.pairs.action]),
-                log.pairs.codes,
-            )
-        scores = Scores(
-            lambda rows: prob.take(codes(rows)), False, lambda: self._choices(log), True
-        )
+            prob = self.at(states[log.pairs.state], actions[log.pairs.action])
+
+        def logged(rows: slice) -> Floats:
+            if self.states is None:
+                return prob.take(log.actions.codes[rows])
+            return log.pairs.take(prob, rows)
+
+        scores = Scores(logged, False, lambda: self._choices(log, states), by_state=True)
         if behavior and prob.min() < SMALLEST_BEHAVIOR:
             check_possible(scores.logged(slice(None)), log, self.name)
         return scores
 
-    def _choices(self, log: Log) -> Choices:
-        state = self.locate_states(log)[log.states.codes] if self.states is not None else 0
+    def _choices(self, log: Log, states: Ints) -> Choices:
         # Each state's entries side by side, padded with probability 0.
         order = np.argsort(self.state, kind="stable")
         row = self.state[order]
@@ -153,8 +151,8 @@ class PolicyTable:
         shape = len(self.totals), int(place.max()) + 1
         codes, probs = np.zeros(shape, np.int64), np.zeros(shape)
         codes[row, place], probs[row, place] = self.action[order], self.at(row, self.action[order])
-        by_row = (np.broadcast_to(each[state], (log.steps, shape[1])) for each in (codes, probs))
-        return Choices(self.actions, *by_row)
+        line = np.broadcast_to(0, log.steps) if self.states is None else log.states.codes
+        return Choices(self.actions, codes[states], probs[states], line)
 
     def outside(self, behavior: "PolicyTable", log: Log) -> Floats:
         """For each of the log's state keys, the share of actions that `behavior` never takes."""

@@ -1,6 +1,7 @@
 """Work spread over threads, with results in a fixed order so that sums do not depend on them."""
 
 import os
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -14,7 +15,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 # Rows in one piece of work: its temporaries stay in cache, and Python's share stays small.
-BLOCK_ROWS = 1 << 17
+BLOCK_ROWS = 1 << 18
 
 
 def thread_count() -> int:
@@ -32,14 +33,18 @@ def thread_count() -> int:
 def in_threads(work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
     if len(items) > 1:
         _keep_freed_memory()
-    if len(items) < 2 or (threads := thread_count()) == 1:
+    # A worker that waited for other workers could wait forever.
+    is_worker = threading.current_thread().name.startswith(__name__)
+    if len(items) < 2 or is_worker or (threads := thread_count()) == 1:
         yield from map(work, items)
-        return
-    pool = ThreadPoolExecutor(threads)
-    try:
-        yield from pool.map(work, items)
-    finally:
-        pool.shutdown(cancel_futures=True)
+    else:
+        yield from _pool(threads, os.getpid()).map(work, items)
+
+
+@cache
+def _pool(threads: int, process: int) -> ThreadPoolExecutor:
+    """Kept, since new threads take milliseconds to spread over cores. A fork needs its own."""
+    return ThreadPoolExecutor(threads, __name__)
 
 
 @cache
