@@ -287,7 +287,8 @@ def memory(_):
     script = """
 import re, offpolicy as op
 from logs import CLASSIC, clean
-def megabytes(field): return int(re.search(field + r':\\s+(\\d+)', open('/proc/self/status').read())[1]) / 1024
+def megabytes(field):
+    return int(re.search(field + r':\\s+(\\d+)', open('/proc/self/status').read())[1]) / 1024
 run = lambda log, policy: {call}
 run(*clean(1000))
 given = clean({rows}, {shape})

@@ -56,6 +56,16 @@ def paid_at_end(world):
     return replace(world, rewards=rewards)
 
 
+def longer_under_target():
+    """Each step costs 1, and the target stops half as often: weights of infinite variance."""
+    transitions, behavior, target = (
+        np.eye(2)[None],
+        np.array([[0.7, 0.3]]),
+        np.array([[0.85, 0.15]]),
+    )
+    return World("longer", transitions, np.array(-1.0), np.ones(1), behavior, target)
+
+
 def sepsis_dynamics():
     """From the icu-sepsis package, by Choudhary, Gupta and Thomas, which need not be imported."""
     if (package := find_spec("icu_sepsis")) is None:
@@ -99,6 +109,7 @@ def trials(seed=0, sepsis=None):
     yield Trial("infinite variance", worlds.one_state(), 1000, "other")
     yield Trial("ModelFail", worlds.model_fail(), 1000, "hard")
     yield Trial("ModelWin", worlds.model_win(), 1000, "hard")
+    yield Trial("target runs longer", longer_under_target(), 2000, "hard")
     if sepsis:
         for mix in (0.1, 0.25, 0.5):
             world = worlds.icu_sepsis(sepsis, mix)

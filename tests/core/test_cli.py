@@ -73,6 +73,7 @@ def test_the_demo_covers_its_truth():
     [
         ("evaluate log.csv --target always:0 --require-reliable", 3, "not reliable"),
         ("evaluate log.csv --target behavior_prob --require-reliable", 0, ""),
+        ("evaluate log.csv --target uniform --target policy.csv", 2, "offpolicy compare"),
         ("evaluate log.csv", 2, "no column of target probabilities"),
         ("evaluate absent.csv --target uniform", 2, "absent.csv"),
         ("evaluate log.csv --column reward", 2, "ROLE=NAME"),

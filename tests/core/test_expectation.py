@@ -101,3 +101,9 @@ def test_bad_input(changed, message):
     given = {"values": [1, 2], "log_p": [0, 0], "log_q": [0, 0], **changed}
     with pytest.raises(op.InputError, match=message):
         op.expectation(**given, self_normalize=True)
+
+
+@pytest.mark.parametrize(("log_p", "verdict"), [(1.0, "unreliable"), (-0.7, "uncertain")])
+def test_an_ordinary_estimate_needs_a_mean_weight_of_one(log_p, verdict):
+    result = op.expectation(X**2, log_p=0 * X + log_p, log_q=0, self_normalize=False)
+    assert result.verdict == verdict and "self_normalize=True" in result.reasons[0]

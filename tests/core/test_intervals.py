@@ -196,3 +196,27 @@ def test_results_print_and_travel(log, world):
 def test_bad_options(log, options):
     with pytest.raises(op.InputError):
         op.evaluate(log, "uniform", **options)
+
+
+@pytest.mark.parametrize("engine", ["memory", "stream"])
+@pytest.mark.parametrize("target", [(0.87, 0.1, 0.03), "columns:p_"])
+def test_an_action_that_the_log_never_shows_is_allowed_for(target, engine):
+    rng = np.random.default_rng(0)
+    log = pl.DataFrame({"action": rng.integers(2, size=2000), "reward": rng.random(2000) < 0.02})
+    log = log.with_columns(behavior_prob=0.5, p_0=0.87, p_1=0.1, p_2=0.03)
+    result = op.evaluate(log, target, engine=engine)
+    assert result.diagnostics.unsupported == approx(0.03)
+    assert covers(result, 0.97 * 0.02 + 0.03) and result.verdict == "uncertain"
+
+
+def test_logged_probabilities_can_prove_an_action_unsupported_in_one_state():
+    behavior = np.array([[0.5, 0.5, 0], [0.2, 0.4, 0.4]])
+    world = replace(random_mdp(2, 3, horizon=1), behavior=behavior, start=np.array([0.5, 0.5]))
+    result = op.evaluate(world.log(2000), (0.85, 0.1, 0.05))
+    assert result.diagnostics.unsupported == approx(0.025, abs=0.002)
+
+
+def test_no_weight_is_no_headline_for_any_estimator(log):
+    result = op.evaluate(log, "always:7", estimators=["ois"])
+    assert result.value is result.lift.value is None
+    assert result.estimates["ois"].value == 0

@@ -138,7 +138,7 @@ def test_a_tenth_of_the_target_outside_the_log(behavior):
     result = op.evaluate(log, (0.6, 0.3, 0.1), behavior)
     assert "10% of the target is outside" in " ".join(result.reasons)
     assert result.interval[0] < 0.45 and result.interval[1] > 0.55
-    assert result.diagnostics.unsupported == (behavior and approx(0.1))
+    assert result.diagnostics.unsupported == approx(0.1)
 
 
 def test_rewards_that_are_all_zero_ask_for_a_range():

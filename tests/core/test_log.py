@@ -163,3 +163,46 @@ def test_endings():
     assert endings([3, 3, 4], terminated=[0, 0, 1]) == (None, 2)
     assert endings([3, 2], terminated=[0, 1]) == (None, 1)
     assert endings([3, 2], truncated=[1, 0]) == (3, 0)
+
+
+def test_an_unused_clock_may_not_contradict_the_files_order():
+    log = {"episode": [0, 0], "Timestamp": [9, 5], "reward": [1, 0], "pscore": [1, 1]}
+    options = {"target": "pscore", "gamma": 0.5}
+    with pytest.raises(op.InputError, match="--column time=Timestamp"):
+        ois(log, **options)
+    assert ois(log, columns={"time": "timestamp"}, **options) == 0.5
+    assert ois(log, columns={"time": None}, **options) == 1
+
+
+@pytest.mark.parametrize(
+    ("columns", "options"),
+    [
+        ({"u": [0, 0, 1, 1], "v": [0, 0, 0, 1]}, {"columns": {"episode": "u,v"}}),
+        ({"episode": [0, 0, 1, 1], "step": [0, 1, 0, 1]}, {"one_step": True}),
+        ({"episode": [0, 0, 1, 1], "done": [0, 1, 0, 1], "truncated": [0, 1, 0, 1]}, {}),
+        ({"terminal": list("ABCD")}, {"columns": {"terminated": None}}),
+    ],
+)
+def test_a_written_log_means_the_same(columns, options, tmp_path):
+    rows = {"reward": [1, 2, 3, 5], "pscore": [0.5] * 4, "target_prob": [0.1, 0.9, 0.5, 1]}
+    log = op.read_log(rows | columns, **options)
+    log.write(tmp_path / "log.csv")
+    before, after = op.evaluate(log), op.evaluate(tmp_path / "log.csv")
+    for name in ("value", "interval", "episodes", "time_limit", "unfinished"):
+        assert getattr(after, name) == getattr(before, name)
+
+
+@pytest.mark.parametrize(
+    "state",
+    [
+        pl.Series([1, 2, 2]).cast(pl.Decimal(5, 1)),
+        pl.Series([1, 2, 2], dtype=pl.Int128),
+        pl.Series([-5, 10**12, 10**12]),
+        pl.Series(["a", "b", "b"], dtype=pl.Categorical),
+        pd.cut(pd.Series([1, 7, 8]), [0, 5, 10]),
+    ],
+)
+def test_labels_of_any_type(state):
+    frame = (pd if isinstance(state, pd.Series) else pl).DataFrame
+    log = frame({"state": state, "reward": [1, 2, 4], "pscore": [1] * 3, "target_prob": [1] * 3})
+    assert op.state_values(log)["value"].to_list() == [1, 3]

@@ -188,3 +188,18 @@ def test_features_that_repeat_serve_as_states(world):
 def test_an_outcome_cannot_be_a_feature():
     with pytest.raises(op.InputError, match="known before the action"):
         op.evaluate(confounded(100), "always:1", features=["x", "reward"])
+
+
+def test_a_feature_recorded_after_the_action_is_caught():
+    rng = np.random.default_rng(0)
+    action = rng.integers(2, size=3000)
+    reward = rng.random(3000) < 0.2 + 0.4 * action
+    log = {"action": action, "reward": reward, "dwell": 30 * reward + rng.normal(10, 8, 3000)}
+    result = op.evaluate(log, (0.1, 0.9), "uniform", features="dwell")
+    assert result.value == approx(0.56, abs=0.03)
+    assert "recorded after the action" in result.reasons[0]
+
+
+def test_a_model_that_sampling_contradicts_is_unreliable():
+    world = op.worlds.model_fail()
+    assert op.evaluate(world.log(5000), world.policy, estimators="model").verdict == "unreliable"

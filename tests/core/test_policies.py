@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 from pytest import approx
@@ -165,3 +166,21 @@ def test_ratio_table():
     assert op.ratio_table(target, behavior).rows() == [("a", 1, None), ("b", 0, 2)]
     with pytest.raises(op.InputError, match="transposed"):
         op.ratio_table(MATRIX, MATRIX.T)
+
+
+def test_pandas_labels_are_read_from_the_index():
+    assert chances(pd.Series({1: 0.8, 0: 0.2})) == approx(0.2 + 0.6 * ACTION)
+    matrix = pd.DataFrame(MATRIX, list("abc"), ["left", "right"])[::-1]
+    for target in (matrix, matrix.stack()):
+        assert chances(target, NAMED) == approx(MATRIX[STATE, ACTION])
+
+
+def test_an_array_with_a_line_for_each_row_is_not_taken_for_a_table(log, world):
+    by_row = np.random.default_rng(0).dirichlet(np.ones(3), log.height)
+    expected = by_row[np.arange(log.height), log["action"]] / log["behavior_prob"].to_numpy()
+    assert op.weights(log, by_row)["ratio"].to_numpy() == approx(expected)
+
+
+def test_probabilities_under_an_unknown_name_are_not_ignored():
+    with pytest.raises(op.InputError, match="header is one of"):
+        op.evaluate(LOG, {"state": [0, 1, 2], "action": [0, 1, 0], "pi": [0.7, 0.6, 0.9]})

@@ -105,3 +105,12 @@ def test_a_refused_batch_changes_nothing(log, world):
     with pytest.raises(op.InputError, match="goes on from an earlier batch"):
         table.update(log.filter(pl.col("step") > 0, pl.col("episode") < 100))
     assert_frame_equal(table.to_polars(), before)
+
+
+def test_episodes_cut_at_scattered_steps(world):
+    log = cut_at(world.log(50_000), 1000)
+    stop = np.random.default_rng(1).geometric(0.1, 50_000)
+    log = log.filter(pl.col("step") < stop[log["episode"].to_numpy()])
+    low, high = op.state_values(log, world.policy).select("low", "high").to_numpy().T
+    assert np.all((low < world.state_values()) & (world.state_values() < high))
+    assert "shows that the state hides" not in op.evaluate(log, world.policy).basis

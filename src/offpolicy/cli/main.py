@@ -1,5 +1,7 @@
 """The `offpolicy` command, and the exit statuses of everything that can go wrong."""
 
+import atexit
+import gc
 import os
 import sys
 from typing import Any
@@ -22,6 +24,12 @@ BAD_INPUT, INTERRUPTED, PIPE_CLOSED = 2, 130, 141
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
+
+    def main(self, *args: Any, **options: Any) -> Any:
+        # Importing Numba makes many objects and no garbage. Collecting it takes a fifth of a run.
+        gc.set_threshold(200_000)
+        atexit.register(gc.freeze)
+        return super().main(*args, **options)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

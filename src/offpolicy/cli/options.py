@@ -31,8 +31,30 @@ def _as_columns(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -
     return columns
 
 
+def once(advice: str) -> dict[str, Any]:
+    """For an option that would otherwise drop all but the last of its values in silence."""
+
+    def only(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> str | None:
+        if len(values) > 1:
+            raise click.BadParameter(f"it is given {len(values)} times. {advice}")
+        return values[0] if values else None
+
+    return {"multiple": True, "callback": only}
+
+
+# For an option whose values add up, as a list with commas.
+JOINED: dict[str, Any] = {
+    "multiple": True,
+    "callback": lambda _, __, names: ",".join(names) or None,
+}
+
 logs = click.argument("logs", metavar="LOG...", nargs=-1, required=True)
-target = click.option("--target", metavar="POLICY", help=f"The policy to judge. {POLICY_FORMS}")
+target = click.option(
+    "--target",
+    metavar="POLICY",
+    help=f"The policy to judge. {POLICY_FORMS}",
+    **once("For several, use: offpolicy compare"),
+)
 behavior = click.option(
     "--behavior",
     "--behaviour",

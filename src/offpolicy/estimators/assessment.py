@@ -15,6 +15,7 @@ from offpolicy.estimators.resampling import Draws, Unseen
 from offpolicy.estimators.sampling import Evidence
 from offpolicy.estimators.summary import Summary
 from offpolicy.estimators.sums import StepSums
+from offpolicy.estimators.unlogged import Unlogged
 from offpolicy.support.arrays import Floats
 
 SAMPLING: dict[str, Callable[[Evidence], Draws]] = {
@@ -38,6 +39,7 @@ class Assessment:
         declared: Interval | None,
         as_logged: StepSums | None = None,
         refits: Sequence[Evidence] = (),
+        unlogged: Unlogged | None = None,
     ) -> None:
         """
         `as_logged` is the rewards' sums with every ratio 1, needed if episodes are unfinished.
@@ -46,6 +48,7 @@ class Assessment:
         self.evidence, self.models, self.declared = evidence, models, declared
         self.summary, self.level = summary, evidence.resample.level
         self._as_logged, self._refits = as_logged, refits
+        self._unlogged = unlogged
         self._draws: dict[str, Draws] = {}
         self._bands: dict[str, Band] = {}
         returns = np.array(self.summary.extent.returns)
@@ -89,9 +92,15 @@ class Assessment:
 
     @cached_property
     def outside(self) -> float | None:
-        """The share of the target's episodes that leave the support, if both are tables."""
+        """The share of the target's episodes that is known to leave the log's support.
+
+        It is exact if both policies are tables. Else it is what the logged actions show, if any.
+        """
         if (sums := self.summary.streams.get("outside")) is None:
-            return None
+            shares = [m.solution.unsupported for m in self.models.values() if not m.pooled]
+            if self._unlogged:
+                shares.append(self._unlogged.share(self.summary.endings, self.evidence.gamma))
+            return min(max(shares, default=0.0), 1.0) or None
         share = self.evidence.mean(sums.per_decision + sums.start)[0]
         return min(share, 1.0) if math.isfinite(share) else 1.0
 
@@ -110,7 +119,12 @@ class Assessment:
         # The extremes of a sum of many rewards are luck, which a heavy episode has no more of. But
         # it is more like the target than the log is, and so may go further on the lift's side.
         below, above = extent.moments.reach
-        reach = (1.25 if up and not down else 2) * below, (1.25 if down and not up else 2) * above
+        # Where episodes differ in length, the heaviest are the longest, and so the most extreme.
+        far = 2 if self.summary.endings.horizon or not extent.dense else 4
+        reach = (
+            (1.25 if up and not down else far) * below,
+            (1.25 if down and not up else far) * above,
+        )
         return Allowance(likely, possible, reach, *shares)
 
     @cached_property

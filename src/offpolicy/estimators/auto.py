@@ -74,12 +74,30 @@ def _samplers(assessment: Assessment) -> tuple[str, str]:
     if assessment.unlike(None) < 1e-9 and assessment.draws(plain).unseen.missing == 0:
         return plain, plain  # The target is the behavior, and the logged mean is its value.
     best = plain
-    if "residual" in summary.streams and spread("wdr") < (1.15 if early else 1) * spread(plain):
+    steadier = "residual" in summary.streams and spread("wdr") < (1.15 if early else 1) * spread(
+        plain
+    )
+    if steadier and not q_is_tainted(assessment):
         best = "wdr"
     # Ordinary sampling wins where heavy episodes earn nothing, which takes several of them to show.
     ess, whole = assessment.evidence.ess, assessment.draws("pdis").unseen.missing == 0
     margin = 0.85 if ess >= 100 else 0.65 if ess >= 25 else 0.0
     return plain, "pdis" if whole and 0 < spread("pdis") < margin * spread(best) else best
+
+
+def q_is_tainted(assessment: Assessment) -> bool:
+    """Any Q that is fixed before the action leaves the mean alone. Has this one moved it?"""
+    if "residual" not in assessment.summary.streams or assessment.evidence.ess < 100:
+        return False
+    robust, plain = assessment.draws("dr"), assessment.draws("pdis")
+    if (
+        plain.unseen.missing
+        or assessment.outside
+        or not math.isfinite(assessment.band("dr").width())
+    ):
+        return False
+    gaps = robust.samples - plain.samples
+    return bool(abs(gaps.mean()) > 5 * gaps.std() + 1e-9 * abs(plain.samples.mean()))
 
 
 def _trust(assessment: Assessment, sampled: float, band: Band) -> tuple[float, str]:
@@ -98,7 +116,7 @@ def _trust(assessment: Assessment, sampled: float, band: Band) -> tuple[float, s
     # With Markov states each clue, and the gap between the two estimates, is about standard normal.
     clues, count = summary.terms["clues"], summary.episodes.count
     centered = clues - np.outer(count / count.sum(), clues.sum(axis=0))
-    scores = divide(np.abs(clues.sum(axis=0)), np.linalg.norm(centered, axis=0))
+    scores = divide(np.abs(clues.sum(axis=0)), np.hypot.reduce(centered, axis=0))
     gap = abs(sampled - solution.value) / max(math.sqrt(error**2 - model_error**2), 0.3 * error)
     surprise = max(float(scores.max()), gap)
     # The more a model has to offer, the more a false alarm costs, and the more doubt it may bear.

@@ -149,6 +149,11 @@ class Counts:
         return np.asarray(self.by_pair[1] / self.by_pair[4])
 
     @property
+    def behavior(self) -> Floats:
+        """Each pair's probability under the behavior, averaged over its rows."""
+        return np.asarray(self.by_pair[3] / self.rows)
+
+    @property
     def chances_vary(self) -> bool:
         """Whether probabilities differ within one state and action: a policy sees more."""
         rows, ratio, squares, behavior, inverse = self.by_pair[:5]

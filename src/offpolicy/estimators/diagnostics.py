@@ -23,8 +23,8 @@ class Diagnostics:
     missing_share: float
     """By how much the mean weight falls short of 1, beyond chance."""
     unsupported: float | None
-    """The share of the target's episodes that take an action the behavior never does; None unless
-    both policies are tables."""
+    """The share of the target's episodes that take an action outside the log: exact if both
+    policies are tables, else as far as the logged actions show, or None."""
 
 
 def diagnose(evidence: Evidence, unsupported: float | None = None) -> Diagnostics:

@@ -15,6 +15,7 @@ from offpolicy.estimators.sums import Batch
 from offpolicy.log.labels import Labels, match
 from offpolicy.log.layout import Layout
 from offpolicy.log.log import Block
+from offpolicy.policies.forms import is_by_row
 from offpolicy.policies.rowwise import by_action, in_log_order
 from offpolicy.policies.scores import Choices
 from offpolicy.policies.table import PolicyTable
@@ -49,20 +50,9 @@ class GivenCritic:
             return lambda _, batch: Guesses(*np.full((2, len(batch.ratio)), constant))
         if callable(q):
             return _by_row(case, *by_action(q(log.to_polars()), log, "q"))
-        if is_array(q) and (values := as_array(q, "q")).ndim > 1 and self._by_row(values, case):
+        if is_array(q) and is_by_row(values := as_array(q, "q"), self.layout, log):
             return _by_row(case, *by_action(in_log_order(values, log), log, "q"))
         return _by_state(case, tabulate(q, "q", self.layout, q=True))
-
-    def _by_row(self, values: Floats, case: Case) -> bool:
-        """Whether an array's first axis is the log's rows, rather than its states."""
-        log = case.log
-        if len(values) != log.rows.frame.height:
-            return False
-        if "state" not in self.layout.roles:
-            return True
-        # In a tiny log the two can coincide; an array that fits the states is a table.
-        keys = log.states.keys
-        return not (keys.dtype == pl.Int64 and keys.min() == 0 and keys.max() == len(values) - 1)
 
 
 def _by_row(case: Case, values: Array, actions: pl.Series | None) -> Guesser:

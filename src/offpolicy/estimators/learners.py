@@ -18,6 +18,10 @@ FOLDS = 3
 Predict = Callable[[Array], Floats]
 
 
+class TooFewToFit(InputError):
+    pass
+
+
 @dataclass(frozen=True)
 class Fold:
     """Rows to fit to, which share no episode or cluster with the rows that are held out."""
@@ -85,7 +89,7 @@ def folds(log: Log, seed: int) -> Iterator[Fold]:
     group, lengths = groups(log, log.block(), seed), np.diff(log.starts)
     occupied = np.cumsum(np.bincount(group) > 0)
     if occupied[-1] < 2 * FOLDS:
-        raise InputError("The log has too few episodes or clusters to fit anything to features.")
+        raise TooFewToFit("There are too few episodes or clusters to fit anything to features.")
     rank = np.repeat(occupied[group] - 1, lengths)
     counts = np.ones(log.episodes) if log.sample_weights is None else log.sample_weights
     weight = np.repeat(counts / (counts.mean() or 1.0), lengths)

@@ -29,10 +29,14 @@ class Solution:
     """The chain never ends, and was stopped at the longest logged length."""
     importance: Floats
     """[pair]: its visits under the target over its visits in the log."""
+    going_on: Floats | None
+    """[pair]: γ V at the next state, given that there is one. Only to complete cut episodes."""
     visits: float
     """The discounted length of the target's episodes."""
     unseen: float
     """How often in an episode the target takes an action that the log lacks in that state."""
+    unsupported: float
+    """How often it does so where the logged actions use up all of the behavior's probability."""
     moved: float
     """How often it takes any action more than the log does."""
 
@@ -132,14 +136,23 @@ class Model:
         occupancy = self._occupancy(start, steps)
         logged = divide(self._visits, self._by_state(self._visits)[state])
         moved = self._by_state(np.maximum(self._target - logged, 0)) + self._rest
+        used_up = (self._by_state(counts.behavior) > 1 - 1e-9) & (not counts.chances_vary)
         return Solution(
             value=float(start @ values),
             stopped=self._horizon is None and steps != OPEN,
+            going_on=self._going_on(values),
             importance=divide(occupancy[state] * self._target * episodes, self._visits),
             visits=float(occupancy.sum()),
             unseen=float(occupancy @ self._rest),
+            unsupported=float(occupancy @ (self._rest * used_up)),
             moved=float(occupancy @ moved),
         )
+
+    def _going_on(self, values: Floats) -> Floats | None:
+        if self._boost is None:
+            return None
+        ones, ahead = (self._spread(np.outer(v, np.ones(FITS))) for v in (0 * values + 1, values))
+        return self._gamma * divide(ahead, ones, np.nan)[: self._pairs, -1]
 
     def _occupancy(self, start: Floats, steps: int) -> Floats:
         """[state]: the target's discounted visits in an episode, near enough to judge errors by."""

@@ -62,7 +62,7 @@ class Resampler:
         """[draw, ...]: each resample's total."""
         # In slices too small for BLAS to start its threads, which would then spin beside ours.
         sliced = self._multipliers.reshape(-1, 20, GROUPS) @ np.ascontiguousarray(by_group)
-        return sliced.reshape(-1, *by_group.shape[1:])
+        return np.reshape(sliced, (-1, *by_group.shape[1:]))
 
     @cached_property
     def stretch(self) -> float:

@@ -148,7 +148,10 @@ def _model_terms(
     if not model.pooled and batch.longest > 1:
         # These residuals sum to 0 in each pair, so that nothing but the past can explain them.
         misfits = guesses.in_sample.residuals(batch.starts, reward, gamma)
-        misfits[unknown] = 0.0
+        # Cut rows did not end. Leaving them out would leave too many endings among the rest.
+        going_on = model.solution.going_on
+        ahead = np.nan if going_on is None else going_on[guesses.pair[unknown]]
+        misfits[unknown] = np.nan_to_num(misfits[unknown] + ahead)
         terms["clues"] = np.zeros((GROUPS, CLUES))
         rows = batch.starts, batch.ratio, misfits, model.values.rounding, guesses.pair
         sum_clues(*rows, importance, batch.sample_weight, batch.group, terms["clues"])

@@ -41,8 +41,14 @@ class Table:
     """How many of the visits needed a stand-in for their episode's tail."""
 
 
-def tabulate_values(visits: Visits, level: float, stand_ins: Table | None = None) -> Table:
-    """A Q table completes tails from `stand_ins`, a V table; a V table from itself."""
+def tabulate_values(
+    visits: Visits, level: float, ending_odds: float, stand_ins: Table | None
+) -> Table:
+    """A Q table completes tails from `stand_ins`, a V table; a V table from itself.
+
+    A stand-in includes the chance of ending on a row that is known to have gone on. Intervals
+    allow for a share `ending_odds` of its value on that account.
+    """
     width = len(visits.actions)
     row, keys = dense_codes(visits.cells[0] * width + visits.cells[1], len(visits.states) * width)
     state, action = np.divmod(keys, width)
@@ -77,6 +83,7 @@ def tabulate_values(visits: Visits, level: float, stand_ins: Table | None = None
     reach = np.append(tail[leaning], 0.0)
     returns = visits.returns[0] + reach.min(), visits.returns[1] + reach.max()
     own = _margins(sums, top, total, squares, value if weighted else 0 * value, returns, level)
+    own += ending_odds * sum_by(row[leaning], lean * np.abs(tail[leaning]), len(keys))
     # A stand-in's error is passed on in full, as if all stand-ins erred the same way.
     margins = np.array(
         [

@@ -131,7 +131,7 @@ def _support_doubts(assessment: Assessment, signs: Diagnostics, missing: float) 
         yield Doubt(
             outside > 0.25,
             f"{_percent(outside)} of the target is outside the log's support: it takes actions "
-            f"that the behavior policy never does. {allowed} Log those actions, or drop them.",
+            f"that the behavior policy does not. {allowed} Log those actions, or drop them.",
         )
     # A small shortfall is worth a word only if it is certain.
     certain = math.isclose(missing, 1 - signs.mean_weight)

@@ -1,7 +1,7 @@
 """From the findings of the passes to results."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
@@ -11,7 +11,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from offpolicy.estimators.assessment import Assessment
-from offpolicy.estimators.auto import Choice, choose
+from offpolicy.estimators.auto import Choice, choose, q_is_tainted
 from offpolicy.estimators.diagnostics import diagnose
 from offpolicy.estimators.extent import hull
 from offpolicy.estimators.intervals import Band, Interval, quantile
@@ -49,7 +49,11 @@ class Answer:
 
     @cached_property
     def band(self) -> Band:
-        return self.band_of(self.question.headline)
+        """The headline's. An ordinary estimate of 0 from no weight at all is no answer."""
+        name = self.question.headline
+        if name in self.assessment.models or self.summary.streams["reward"].by_step[0].any():
+            return self.band_of(name)
+        return self.assessment.band("wis")
 
     def minus(self, other: "Answer | None") -> Band:
         """The difference from another target, or from the logged policy."""
@@ -81,23 +85,23 @@ class Answer:
         signs = diagnose(assessment.evidence, assessment.outside)
         influential = self.summary.suspects.ranked(self.summary.episodes)
         sampled = self.choice.sampled if headline == "auto" else headline
-        value = estimates[headline].value
         doubts = [
             *doubts_about(
                 assessment,
                 signs,
                 influential,
-                has_value=value is not None or signs.ess > 0,
+                has_value=self.band.value is not None,
                 per_decision=sampled not in ("ois", "wis"),
             )
         ]
+        doubts += self._contradictions()
         sensitivity = self._sensitivity(lift) if self.setting.estimated else None
         if self.setting.estimated:
             doubts.append(Doubt(False, _rests_on_estimate(sensitivity)))
         verdict, reasons = verdict_of(doubts)
         return Evaluation(
-            value=value,
-            interval=self.interval(level) if guarantee else estimates[headline].interval,
+            value=self.band.value,
+            interval=self.interval(level),
             estimator=headline,
             verdict=verdict,
             reasons=reasons,
@@ -127,6 +131,24 @@ class Answer:
             run=run,
             inputs=inputs,
         )
+
+    def _contradictions(self) -> Iterator[Doubt]:
+        """Where a model or a Q says something that plain sampling rules out."""
+        assessment, value, question = self.assessment, self.band.value, self.question
+        if (question.features or question.q is not None) and q_is_tainted(assessment):
+            yield Doubt(
+                question.headline in ("dr", "wdr"),
+                "The doubly robust estimate is far from plain sampling, so its Q has seen the "
+                "outcome. Drop any feature that was recorded after the action.",
+            )
+        if question.headline in assessment.models and value is not None:
+            low, high = self.choice.plain.stretched(1.5).interval(question.level)
+            if not low - 1e-9 * abs(low) <= value <= high + 1e-9 * abs(high):
+                yield Doubt(
+                    True,
+                    f"Importance sampling puts the value between {low:.3g} and {high:.3g}, so the "
+                    "state hides something. Add to the state, or use the default estimator.",
+                )
 
     def _fitted_names(self) -> list[str]:
         return [*self.assessment.models, *["dr", "wdr"] * ("residual" in self.summary.streams)]

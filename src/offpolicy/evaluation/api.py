@@ -69,6 +69,8 @@ def compare(
 
     `targets` maps names to policies. The other arguments are those of `evaluate`.
     """
+    if unknown := options.keys() - Options.__annotations__.keys():
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
     asked: dict[str, Any] = dict(options)
     reading = ReadOptions(
         **{name: asked.pop(name) for name in Reading.__annotations__ if name in asked}

@@ -2,23 +2,28 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple, TypeVar
 
 import numpy as np
+import polars as pl
 
 from offpolicy.engines.parts import Parts
 from offpolicy.estimators.case import Case, groups
 from offpolicy.estimators.counts import Counts, Tally, block_rows
 from offpolicy.estimators.critics import Critic, OwnCritic, Prepared, TabularCritic
 from offpolicy.estimators.guarantee import Guarantee
+from offpolicy.estimators.learners import TooFewToFit
 from offpolicy.estimators.series import Unsettled
 from offpolicy.estimators.summary import Needs, Summary, merged, summarize
+from offpolicy.estimators.unlogged import Unlogged
 from offpolicy.evaluation.question import Question
 from offpolicy.evaluation.results import Label
 from offpolicy.kernels.model import FOLDS
-from offpolicy.log.labels import Labels
+from offpolicy.log.cells import Locate, as_text
+from offpolicy.log.labels import Labels, canonical
 from offpolicy.log.log import Block, Log
 from offpolicy.policies.scores import Policy
 from offpolicy.policies.table import PolicyTable
@@ -55,12 +60,14 @@ class Findings:
     complete: bool
     """Whether the target gave every action's probability."""
     notes: tuple[str, ...]
+    unlogged: Unlogged | None
     refits: tuple[Summary, ...] = ()
     guarantee: Guarantee | None = None
 
     def __add__(self, other: "Findings") -> "Findings":
         notes = tuple(dict.fromkeys(self.notes + other.notes))
-        return Findings(self.summary + other.summary, self.complete, notes)
+        unlogged = self.unlogged + other.unlogged if self.unlogged and other.unlogged else None
+        return Findings(self.summary + other.summary, self.complete, notes, unlogged)
 
 
 @dataclass(frozen=True)
@@ -159,7 +166,9 @@ def incomplete_target() -> InputError:
 
 def _fitted(name: str, tally: Tally, gamma: float, limit: ModelLimits) -> TabularCritic | None:
     try:
-        if (counts := tally.total()) is not None and counts.begun.any():
+        if (counts := tally.total()) is not None:
+            if not counts.begun.any():
+                return None
             return TabularCritic.of(counts, gamma, limit.work, pooled=name == "mis")
     except Unsettled:
         pass
@@ -183,7 +192,10 @@ def _find(heaviest: int, job: Job, key: Key, case: Case) -> Findings:
     if question.automatic or question.asks("dr", "wdr"):
         critic = models.get("model")
         if job.critic and (case.target.complete or not job.critic.needs_every_action):
-            critic = Prepared(job.critic.on(case))
+            # A segment too small to fit anything to is judged by sampling alone.
+            optional = key.segment is not None and not question.asks("dr", "wdr")
+            with suppress(*[TooFewToFit] * optional):
+                critic = Prepared(job.critic.on(case))
         elif job.critic and (question.asks("dr", "wdr") or question.q is not None):
             raise incomplete_target()
     aware = question.asks("discounted_ois", "discounted_wis")
@@ -194,6 +206,7 @@ def _find(heaviest: int, job: Job, key: Key, case: Case) -> Findings:
         summarize(case, needs, _outside(job.targets[key.target], job.behavior, case.log)),
         case.target.complete,
         case.log.notes,
+        Unlogged.of(case),
         tuple(summarize(refit, replace(needs, models={})) for refit in refits),
         None if declared is None else Guarantee.of(case, declared),
     )
@@ -223,12 +236,18 @@ def _segments(log: Log, by: str | None) -> Iterator[tuple[Label | None, Log]]:
     yield None, log
     if by is None:
         return
-    labels = log.rows.take(log.starts[:-1]).read(log.rows.named(by, "--by"), Labels.of)
+    labels = log.rows.take(log.starts[:-1]).read(log.rows.named(by, "--by"), _with_gaps)
     _check_segments(len(labels.seen), by)
     order = np.argsort(labels.codes, kind="stable")
     bounds = np.cumsum(np.bincount(labels.codes)[labels.present])[:-1]
     for label, episodes in zip(labels.seen, np.split(order, bounds), strict=True):
         yield as_label(label), log.take(episodes)
+
+
+def _with_gaps(column: pl.Series, locate: Locate) -> Labels:
+    if column.null_count() or column.dtype.is_float() or column.dtype == pl.String:
+        column = as_text(canonical(column)).fill_null("(empty)")
+    return Labels.of(column, locate)
 
 
 def _check_segments(count: int, by: str | None) -> None:

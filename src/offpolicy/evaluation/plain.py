@@ -1,7 +1,8 @@
 """Plain importance sampling: E_p[f] = E_q[(p / q) f], from samples of q."""
 
+import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
@@ -73,6 +74,8 @@ def expectation(
     f = as_array(_evaluated(values, samples, "values"), "values")
     if f.ndim == 0 or len(f) != len(log_weights) or not f.size:
         raise InputError(f"values has shape {f.shape}, but there are {len(log_weights):,} samples.")
+    if (log_weights == -np.inf).any():  # f need not be defined where p is 0.
+        f = np.where(np.isnan(f.T) & (log_weights == -np.inf), (declared or [0.0])[0], f.T).T
     low, high = extremes(f.reshape(len(f), -1))
     least, most = declared or (-1e100, 1e100)
     if not (least <= low and high <= most):
@@ -97,7 +100,7 @@ def expectation(
     return Expectation(
         shaped([each.value for each in judged]) if weights.any() else None,
         (next(ends), next(ends)),
-        *verdict_of(worst.doubts),
+        *verdict_of([*worst.doubts, *([] if self_normalize else _scale_doubts(signs, len(f)))]),
         signs,
         None if self_normalize else worst.signs,
         self_normalize,
@@ -194,6 +197,23 @@ def _evidence(weights: Floats | None, values: Floats, level: float, seed: int) -
 
     sums = reduce(operator.add, in_threads(summed, spans(len(values))))
     return Evidence(sums, {}, 1.0, level, seed)
+
+
+def _scale_doubts(signs: Diagnostics, count: int) -> Iterator[Doubt]:
+    """With normalized densities the mean weight is the share of p that q covers."""
+    mean, error = signs.mean_weight, math.sqrt(max(1 / max(signs.ess, 1) - 1 / count, 0))
+    # A proposal that covers only a rare event is meant to leave out nearly all of p.
+    if mean == math.inf or (
+        signs.ess >= 100 and mean > 0.01 and abs(1 - 1 / mean) > 5 * error + 0.01
+    ):
+        cause = (
+            "" if mean > 1 else ", or q misses part of p, which is harmless only if f is 0 there"
+        )
+        yield Doubt(
+            mean > 1,
+            f"The mean weight is {mean:.3g}, not 1: a density is not normalized{cause}. For "
+            "unnormalized densities, pass self_normalize=True.",
+        )
 
 
 def _signs(weights: Floats, values: Floats, log_scale: float, seed: int) -> Diagnostics:

@@ -1,7 +1,7 @@
 """What is asked of a log, checked before any of it is read."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -56,8 +56,8 @@ class Question:
             )
         if learner is not None and features is None:
             raise InputError("A learner needs features: name their columns with features=[...].")
-        if learner is not None and not hasattr(learner, "fit"):
-            raise InputError("A learner is an object with scikit-learn's fit and predict methods.")
+        if learner is not None and (isinstance(learner, type) or not hasattr(learner, "fit")):
+            raise InputError("A learner is an object with fit and predict, such as Ridge().")
         names = None if estimators is None else tuple(n.lower() for n in _names(estimators))
         if names is not None and (not names or set(names) - set(ASSUMPTIONS)):
             raise InputError(f"The estimators are {listing(ASSUMPTIONS)}; not {listing(names)}.")
@@ -98,7 +98,11 @@ class Question:
 
 
 def _names(names: str | Sequence[str]) -> tuple[str, ...]:
-    parts = names.split(",") if isinstance(names, str) else names
+    parts = (
+        names
+        if isinstance(names, Iterable) and not isinstance(names, str)
+        else str(names).split(",")
+    )
     return tuple(dict.fromkeys(str(name).strip() for name in parts))
 
 
@@ -107,8 +111,8 @@ def checked_gamma(gamma: float) -> float:
 
 
 def checked_level(level: float) -> float:
-    if not isinstance(level, Real) or not 0 < level < 1:
-        raise InputError(f"level is {level!r}; it lies strictly between 0 and 1, as in 0.95.")
+    if not isinstance(level, Real) or not 0 < level <= 0.999999:
+        raise InputError(f"level is {level!r}; it lies between 0 and 0.999999, as in 0.95.")
     return float(level)
 
 

@@ -90,8 +90,9 @@ def _answers(parts: Parts, job: Job, setting: Setting) -> dict[Key, Answer]:
     answers = {}
     for key, findings in found.items():
         if not findings.summary.episodes.count.any():
-            where = "" if key.segment is None else f" in segment {key.segment!r}"
-            raise InputError(f"{parts.layout.name}: every sample weight{where} is 0.")
+            if key.segment is not None:
+                continue
+            raise InputError(f"{parts.layout.name}: every sample weight is 0.")
         evidence, *refits = (
             Evidence(
                 summary.episodes, summary.streams, question.gamma, question.level, question.seed
@@ -101,7 +102,13 @@ def _answers(parts: Parts, job: Job, setting: Setting) -> dict[Key, Answer]:
         logged = as_logged[key._replace(target="")].streams["reward"] if unfinished else None
         models = job.models.get(key, {})
         assessment = Assessment(
-            findings.summary, evidence, models, question.return_range, logged, refits
+            findings.summary,
+            evidence,
+            models,
+            question.return_range,
+            logged,
+            refits,
+            findings.unlogged,
         )
         answers[key] = Answer(assessment, findings, setting)
     return answers

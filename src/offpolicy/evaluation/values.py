@@ -168,16 +168,19 @@ class _Plan:
         return _Sums(endings, visits(0), visits(endings.longest) if end_at_longest else None)
 
     def _table(self, sums: _Sums) -> Table:
-        ended_at_limit = sums.endings.at_longest - sums.endings.cut_at_longest
-        if sums.limited and sums.endings.time_limit and ended_at_limit >= _ENDINGS_TO_SPARE:
+        endings = sums.endings
+        ended = endings.episodes - endings.cut
+        odds = ended / max(endings.steps - ended, 1) * endings.unfinished / max(endings.cut, 1)
+        ended_at_limit = endings.at_longest - endings.cut_at_longest
+        if sums.limited and endings.time_limit and ended_at_limit >= _ENDINGS_TO_SPARE:
             with suppress(InputError):  # Those endings may be the only ones there are.
-                return self._completed(sums.limited)
-        return self._completed(sums.as_marked)
+                return self._completed(sums.limited, odds)
+        return self._completed(sums.as_marked, odds)
 
-    def _completed(self, visits: Mapping[bool, Visits]) -> Table:
-        table = tabulate_values(visits[False], self.level) if False in visits else None
+    def _completed(self, visits: Mapping[bool, Visits], odds: float) -> Table:
+        table = tabulate_values(visits[False], self.level, odds, None) if False in visits else None
         if table is None or self.sampling.by_action:
-            return tabulate_values(visits[True], self.level, table)
+            return tabulate_values(visits[True], self.level, odds, table)
         return table
 
     def frame(self, sums: _Sums, layout: Layout) -> pl.DataFrame:

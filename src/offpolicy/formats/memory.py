@@ -122,6 +122,8 @@ def _from_pandas_column(name: str, values: Any) -> pl.Series:
     if dtype.name == "category":
         labels = _from_pandas_column(name, dtype.categories.to_series())
         return labels.gather(pl.Series(values.cat.codes.to_numpy()).replace(-1, None))
+    if dtype.name.startswith(("interval", "period")):
+        return series(name, values.astype(object).map(str, na_action="ignore").to_numpy())
     if hasattr(values.array, "__arrow_array__") and sys.modules.get("pyarrow"):
         return pl.Series(name, values.array.__arrow_array__())
     if getattr(dtype, "tz", None) is not None:

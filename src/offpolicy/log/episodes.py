@@ -52,6 +52,7 @@ def arrange(rows: Rows) -> Episodes:
             _check_steps(rows, steps, starts, ids)
     if steps is None:
         _check_files(rows, starts, ids)
+        _check_unused_clocks(rows, starts)
     elif np.ptp(steps[starts[:-1]]) > 0:
         note = "Episodes begin at different steps; each is taken to begin at its first logged row."
         return Episodes(rows, starts, ids, (note,))
@@ -95,7 +96,7 @@ def run_starts(rows: Rows, role: str) -> Ints:
 
 
 def _changes(column: pl.Series) -> Ints:
-    if not column.dtype.is_integer() or column.null_count():
+    if not column.dtype.is_integer() or column.dtype == pl.Int128 or column.null_count():
         return np.flatnonzero(column[1:].ne_missing(column[:-1]).to_numpy()) + 1
     values = column.to_numpy()
     before, after = values[:-1], values[1:]
@@ -181,6 +182,22 @@ def _check_steps(rows: Rows, steps: Array, starts: Ints, ids: pl.Series) -> None
     if rows.origin(row)[0] != rows.origin(row - 1)[0]:
         cause = "If each file numbers its own episodes, pass --episode-ids per-file."
     raise InputError(f"{where} has step {steps[row]} twice (also {rows.place(row - 1)}). {cause}")
+
+
+def _check_unused_clocks(rows: Rows, starts: Ints) -> None:
+    """Steps follow the file's order. A column that looks like a clock must not say otherwise."""
+    for name in rows.layout.clock_columns:
+        try:
+            readings = rows.read(name, clock_readings)
+        except InputError:
+            continue
+        backward = [np.setdiff1d(np.flatnonzero(np.diff(r) < 0) + 1, starts) for r in readings]
+        if all(len(each) for each in backward):
+            raise InputError(
+                f"{rows.locator(name)(int(backward[0][0]))}: this goes backward within an episode, "
+                f"and there is no step column. To order steps by it, pass --column time={name}. "
+                "To keep the file's order, pass --column time= with nothing after the sign."
+            )
 
 
 def _check_files(rows: Rows, starts: Ints, ids: pl.Series) -> None:

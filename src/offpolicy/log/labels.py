@@ -12,6 +12,8 @@ from offpolicy.log.cells import Locate, as_text, refuse
 from offpolicy.support.arrays import Array, Flags, Floats, Ints, Lookup, extremes, frozen
 from offpolicy.support.errors import InputError, listing
 
+_PLAIN_INTEGERS = (pl.Int64, pl.Int32, pl.Int16, pl.Int8, pl.UInt32, pl.UInt16, pl.UInt8)
+
 
 def canonical(labels: pl.Series) -> pl.Series:
     """Labels as Int64 where all are whole numbers, else as text; null where a cell is empty.
@@ -29,6 +31,8 @@ def canonical(labels: pl.Series) -> pl.Series:
         parts = labels.cast(pl.List(pl.String), strict=False)
         labels = "(" + parts.list.join(",") + ")"
     text = as_text(labels)
+    if labels.dtype == pl.Datetime:  # As Python prints them.
+        text = text.str.replace(r"\.0+($|\+)", "$1")
     if (whole := _as_integers(text)) is not None:
         return whole
     text = text.str.strip_chars()
@@ -88,6 +92,8 @@ def encode(column: pl.Series) -> tuple[Ints, pl.Series]:
     if column.dtype == pl.String:
         column = column.cast(pl.Categorical(pl.Categories.random()))
     raw = column.to_physical()
+    if column.dtype.is_decimal() or raw.dtype == pl.Int128:
+        return encode(as_text(column))
     if raw.dtype.is_float():
         raw = pl.Series(raw.cast(pl.Float64).to_numpy().view(np.int64))
     elif not (raw.dtype.is_integer() or raw.dtype == pl.Boolean):
@@ -163,7 +169,7 @@ class Labels:
         advice = "cannot be a label. Fill it in, with a word such as 'unknown' if need be."
         if column.null_count():
             refuse(column.is_null(), column, locate, advice)
-        if column.dtype.is_integer() and column.dtype != pl.UInt64:
+        if column.dtype in _PLAIN_INTEGERS:
             values = column.to_numpy()
             low, high = map(int, extremes(values))
             if low >= 0 and high < max(len(values), 64):  # Small numbers are their own codes.
@@ -195,12 +201,14 @@ class Labels:
     def present(self) -> Flags:
         """Which keys label at least one row."""
         present = np.zeros(len(self.keys), np.bool_)
-        present[self.codes] = True
+        present[self.codes[:4096]] = True
+        if not present.all():
+            present[self.codes] = True
         return present
 
     @property
     def seen(self) -> pl.Series:
-        return self.keys.filter(pl.Series(self.present))
+        return self.keys if self.present.all() else self.keys[np.flatnonzero(self.present)]
 
 
 class Pairs:

@@ -22,7 +22,11 @@ ROW = "__row__"
 _FAMILIES = (("behavior_prob", "behavior_logp", "treatment_prob"), ("target_prob", "target_logp"))
 _SEVERAL_COLUMNS = ("state", "action", "reward", "episode", "cluster")
 _ID_NAME = re.compile(
-    r"(.*_)?(id|uid|uuid)|(user|patient|subject|session|customer|trajectory|traj|stay|visitor)(id)?"
+    r"(.*_)?(id|uid|uuid)|(user|patient|subject|session|customer|stay|visitor|episode|ep|traj"
+    r"|trajectory|rollout)s?_?(id|no|nr|num|number|idx|index)?"
+)
+_CLOCK_NAME = re.compile(
+    r"(.*_)?(timestamp|datetime|date)|ts|(time_?)?steps?(_?(id|no|num|number|idx|index))?|frame_index"
 )
 
 
@@ -48,6 +52,22 @@ class ReadOptions:
     wanted: Callable[[str], bool] | None = None
     """Which columns to read besides those with a role. None keeps every column."""
 
+    def __post_init__(self) -> None:
+        if self.columns is None:
+            return
+        if not isinstance(self.columns, Mapping):
+            raise InputError("columns maps roles to names, as in {'reward': 'click'}.")
+        # None, like an empty name, says that no column plays the role.
+        columns = {
+            role: [*map(str, names)]
+            if isinstance(names, list | tuple)
+            else ""
+            if names is None
+            else str(names)
+            for role, names in self.columns.items()
+        }
+        object.__setattr__(self, "columns", columns)
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -63,6 +83,8 @@ class Layout:
     named: frozenset[str]
     id_columns: tuple[str, ...]
     """Unused columns that look like ids, and would make a one-step reading doubtful."""
+    clock_columns: tuple[str, ...]
+    """Those that look like clocks, where nothing but the file orders the steps."""
     density: bool
     one_step: bool
     episode_ids: EpisodeIds | None
@@ -120,6 +142,9 @@ def lay_out(tables: Sequence[Table], options: ReadOptions) -> tuple[Layout, list
     if not (one_step or "episode" in roles or "cluster" in roles):
         spoken_for = used if options.wanted is None else used.union(wanted)
         ids = [name for name in headers[0] if name not in spoken_for and _looks_like_id(name)]
+    clocks = []
+    if "episode" in roles and not (one_step or {"step", "time"} & {*roles, *named}):
+        clocks = [n for n in headers[0] if n not in used and _CLOCK_NAME.fullmatch(plain_name(n))]
     layout = Layout(
         files=tuple((table.name, table.first_line, table.unit) for table in tables),
         header=headers[0],
@@ -127,6 +152,7 @@ def lay_out(tables: Sequence[Table], options: ReadOptions) -> tuple[Layout, list
         roles=roles,
         named=named,
         id_columns=tuple(ids),
+        clock_columns=tuple(clocks),
         density=options.density or any(table.density for table in tables),
         one_step=one_step,
         episode_ids=options.episode_ids or ("global" if tables[0].global_ids else None),
@@ -138,7 +164,8 @@ def lay_out(tables: Sequence[Table], options: ReadOptions) -> tuple[Layout, list
     )
     if "reward" not in roles:
         raise layout.missing("reward column", "Name it with --column reward=NAME.")
-    kept = [name for name in headers[0] if name in used or name in wanted or name in ids]
+    needed = {*used, *wanted, *ids, *clocks}
+    kept = [name for name in headers[0] if name in needed]
     if len(tables) == 1:
         everything = len(kept) == len(headers[0])
         line = [LINE] if LINE in schemas[0] else []
@@ -181,7 +208,9 @@ def _roles(
     chosen = {_role_named(role): names for role, names in columns.items()}
     settled = {role: name for role, name in table.roles.items() if not _set_aside(role, chosen)}
     named: dict[str, str | Sequence[str]] = {**settled, **chosen}
-    roles = {role: _columns_named(table, header, role, names) for role, names in named.items()}
+    roles = {
+        role: _columns_named(table, header, role, names) for role, names in named.items() if names
+    }
     taken = {name for names in roles.values() for name in names}
     for column in header:
         role = ROLE_OF.get(plain_name(column))

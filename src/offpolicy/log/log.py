@@ -21,6 +21,8 @@ from offpolicy.support.files import PathLike
 from offpolicy.support.roles import ROLE_OF, plain_name
 from offpolicy.support.threads import BLOCK_ROWS
 
+_UNSETTLED = "__propensity__"
+
 
 @dataclass(frozen=True)
 class Block:
@@ -148,14 +150,14 @@ class Log:
     @cached_property
     def endings(self) -> tuple[Flags, Flags] | None:
         """Per episode: whether it stops without terminating, and whether it is marked truncated."""
-        if not (self.has("terminated") or self.has("truncated")):
+        if self.layout.one_step or not (self.has("terminated") or self.has("truncated")):
             return None
         truncated = self._ending("truncated")
         if not self.has("terminated"):
             return truncated, truncated
         terminated = self._ending("terminated")
         # `done` is set on both kinds of ending; `terminated` means that nothing follows.
-        if plain_name(self.layout.roles["terminated"][0]) in ("done", "dones"):
+        if "done" in plain_name(self.layout.roles["terminated"][0]):
             terminated = terminated & ~truncated
         return ~terminated, truncated & ~terminated
 
@@ -262,11 +264,40 @@ class Log:
         return pl.DataFrame(columns)
 
     def write(self, path: PathLike) -> None:
-        """Save as CSV, TSV, JSON Lines, Parquet or Arrow, by the file's suffix."""
-        frame = self.to_polars()
-        # Other spellings of a role would be read back in its place, or against it.
-        rivals = [name for name in frame.columns if ROLE_OF.get(plain_name(name), name) != name]
-        write_frame(frame.drop(rivals), path)
+        """Save as CSV, TSV, JSON Lines, Parquet or Arrow, by the file's suffix.
+
+        The file says outright how the log was understood, and needs no options to be read again.
+        """
+        frame, roles, settled = self.to_polars(), self.layout.roles, self._settled_columns()
+        if "behavior_prob" not in self.layout.named and any(
+            plain_name(name).startswith("propensity") for name in roles.get("behavior_prob", ())
+        ):  # What this name means is for whoever reads it to say.
+            roles = {role: names for role, names in roles.items() if role != "behavior_prob"}
+            frame = frame.rename(dict.fromkeys(self.layout.roles["behavior_prob"], _UNSETTLED))
+        # Other columns spelled like a role would be read back in its place, or against it.
+        rivals = [
+            name
+            for name in frame.columns
+            if plain_name(name) in ROLE_OF and name not in roles and name not in settled
+        ]
+        frame = frame.drop(rivals).with_columns(**settled)
+        write_frame(frame.rename({_UNSETTLED: "propensity"}, strict=False), path)
+
+    def _settled_columns(self) -> dict[str, pl.Series]:
+        lengths, columns = np.diff(self.starts), {}
+        episode = np.repeat(np.arange(self.episodes), lengths)
+        if self.ids is not None or self.layout.one_step:
+            numbers = pl.Series(self.rows.numbers(self.starts[:-1]))
+            columns["episode"] = (numbers if self.ids is None else self.ids).gather(episode)
+            columns["step"] = pl.Series(np.arange(self.steps) - self.starts[episode])
+        if role := self.layout.cluster_role:
+            columns["cluster"] = identifiers(self.rows, role)
+        if self.has("terminated") or self.has("truncated"):
+            cut, truncated = self.endings or np.zeros((2, self.episodes), np.bool_)
+            is_last = np.append(episode[1:] != episode[:-1], True)
+            columns["terminated"] = pl.Series(is_last & ~cut[episode])
+            columns["truncated"] = pl.Series(is_last & truncated[episode])
+        return columns
 
 
 def id_numbers(ids: pl.Series) -> Array:

@@ -40,7 +40,7 @@ def load(source: object, options: ReadOptions) -> Log:
     """A log whose columns are checked when they are first used."""
     if isinstance(source, Log):
         if options.columns or options.density or options.one_step or options.episode_ids:
-            raise InputError("This log is read already. Pass reading options to read_log instead.")
+            raise InputError("This log is read already. Reading options belong in read_log.")
         return source
     tables = open_tables(source, format=options.format, columns=options.columns)
     return gather(tables, *lay_out(tables, options))

@@ -18,8 +18,13 @@ _STYLES = {
 }
 
 
+class _Terminal(Console):
+    def on_broken_pipe(self) -> None:
+        raise BrokenPipeError  # Rich would exit by itself, with another status than ours.
+
+
 def show(sections: Iterable[Sequence[Item]], console: Console | None = None) -> None:
-    console = console or Console()
+    console = console or _Terminal()
     if not console.is_terminal:  # Whatever reads a pipe wants each sentence on one line.
         console.width = 10_000
     for number, section in enumerate(sections):

@@ -11,12 +11,14 @@ import polars as pl
 from offpolicy.formats import read_predictions
 from offpolicy.log.labels import keys_of
 from offpolicy.log.layout import Layout
+from offpolicy.log.log import Log
 from offpolicy.policies import rowwise
 from offpolicy.policies.checkpoint import is_checkpoint, load_policy
 from offpolicy.policies.network import NetworkPolicy
 from offpolicy.policies.scores import Policy
 from offpolicy.policies.table import PolicyTable
 from offpolicy.policies.tabulate import as_array, is_array, tabulate
+from offpolicy.support.arrays import Floats
 from offpolicy.support.errors import InputError, listing
 from offpolicy.support.roles import plain_name
 
@@ -57,8 +59,9 @@ def columns_wanted(
 
 def needs_whole_log(forms: Iterable[Any], layout: Layout) -> str | None:
     """Names a policy that is tied to the position of rows, and so cannot score a log in parts."""
-    arrays = (as_array(form, "The policy") for form in forms if is_array(form))
-    by_row = any(is_by_row(array, layout) for array in arrays)
+    # A log is large when it is streamed, so an array that might have its rows is large too.
+    arrays = [form for form in forms if is_array(form) and len(form) and is_array(form[0])]
+    by_row = any(is_by_row(as_array(a, "The policy"), layout) or len(a) > 2_000_000 for a in arrays)
     return "A policy given as an array of rows" if by_row else None
 
 
@@ -81,16 +84,25 @@ def parse(form: Any, role: str, context: Context) -> tuple[Policy, tuple[str, ..
     if callable(form):
         return rowwise.Function(form), ()
     name = f"The {role} policy"
-    if is_array(form) and is_by_row(as_array(form, name), layout):
-        return rowwise.RowArray(as_array(form, name)), ()
+    if is_array(form) and len(form) and is_array(form[0]):
+        array = as_array(form, name)
+        if is_by_row(array, layout, getattr(context, "log", None)):
+            return rowwise.RowArray(array), ()
     return tabulate(form, name, layout), ()
 
 
-def is_by_row(array: Any, layout: Layout) -> bool:
-    """Whether an array's first axis is the log's rows: it is when there are no states to index."""
-    return bool(
-        array.ndim == 3 or (array.ndim == 2 and len(array) > 1 and "state" not in layout.roles)
+def is_by_row(array: Floats, layout: Layout, log: Log | None = None) -> bool:
+    """Whether an array's first axis is the log's rows, rather than its states."""
+    if array.ndim != 2 or "state" not in layout.roles:
+        return array.ndim == 3 or (array.ndim == 2 and len(array) > 1)
+    if log is None or len(array) != log.rows.frame.height:
+        return False
+    # A small log can have as many rows as a table has states, or leave most of them unvisited.
+    keys = log.states.keys
+    indexes = keys.dtype == pl.Int64 and 0 <= keys.to_numpy().min() <= keys.to_numpy().max() < len(
+        array
     )
+    return not indexes or len(array) > max(2 * len(keys), 2 * int(keys.to_numpy().max()), 20)
 
 
 def always(action: object, name: str) -> PolicyTable:

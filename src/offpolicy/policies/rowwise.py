@@ -1,7 +1,7 @@
 """Policies that are given row by row: as columns of the log, a function, or a network."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -111,7 +111,8 @@ class UniformOver:
 
         def choices() -> Choices:
             seen = log.actions.seen
-            return Choices.of(seen, np.broadcast_to(1 / self.count, (log.steps, len(seen))))
+            even = Choices.of(seen, np.full((1, len(seen)), 1 / self.count))
+            return replace(even, line=np.broadcast_to(0, log.steps), count=self.count)
 
         return Scores(chance.__getitem__, False, choices if log.has("action") else None, True)
 

@@ -25,6 +25,8 @@ class Choices:
     """A line may sum to less than 1: the rest goes to actions that have no name."""
     line: Array | None = None
     """Each row's line, where rows share them; else row i has line i."""
+    count: int = 0
+    """How many actions there are in all, if that is more than have names."""
 
     def at(self, rows: slice | Ints) -> tuple[Ints, Array]:
         """These rows' codes and probabilities."""

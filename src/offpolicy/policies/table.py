@@ -1,7 +1,7 @@
 """A policy as a sparse table of states, actions and probabilities."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 import polars as pl
@@ -98,6 +98,8 @@ class PolicyTable:
     def bad_sum(self, row: int, where: str) -> InputError:
         total = self.totals[row]
         percent = " If these are percentages, write them with '%'." * bool(abs(total - 100) < 5)
+        if self.positional and self.states is None and total > 2:
+            percent += " For each row's own probability, add a column to the log."
         return InputError(
             f"{self.name}: the probabilities{where} sum to {total:.6g}, not 1."
             f"{percent}{self._if_transposed()}"
@@ -138,7 +140,7 @@ class PolicyTable:
                 return prob.take(log.actions.codes[rows])
             return log.pairs.take(prob, rows)
 
-        scores = Scores(logged, False, lambda: self._choices(log, states), by_state=True)
+        scores = Scores(logged, False, cache(lambda: self._choices(log, states)), by_state=True)
         if behavior and prob.min() < SMALLEST_BEHAVIOR:
             check_possible(scores.logged(slice(None)), log, self.name)
         return scores

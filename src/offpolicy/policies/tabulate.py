@@ -25,6 +25,9 @@ def tabulate(source: Any, name: str, layout: Layout | None, *, q: bool = False) 
     """A policy table from any of its forms; with `q`, action values in the same forms."""
     if isinstance(source, PolicyTable):
         return source
+    if isinstance(source, Real):
+        raise InputError(f"{name} is the number {source}. For even chances, write uniform:N.")
+    source = _with_its_index(source, layout)
     if isinstance(source, Mapping) and not _is_columns(source):
         return _from_mapping(source, name, layout, q)
     if is_array(source):
@@ -35,7 +38,33 @@ def tabulate(source: Any, name: str, layout: Layout | None, *, q: bool = False) 
 def is_array(source: object) -> bool:
     if isinstance(source, list | tuple):
         return True
-    return hasattr(source, "__array__") and not hasattr(source, "columns")
+    return hasattr(source, "__array__") and not (hasattr(source, "columns") or _is_pandas(source))
+
+
+def _is_pandas(source: object) -> bool:
+    return hasattr(source, "iloc")
+
+
+def _with_its_index(source: Any, layout: Layout | None) -> Any:
+    """pandas keeps labels in an index: a Series' actions or pairs, and a matrix's states."""
+    if not _is_pandas(source):
+        return source
+    if source.ndim == 1:
+        return (
+            source.unstack(fill_value=0).to_dict("index")
+            if source.index.nlevels > 1
+            else source.to_dict()
+        )
+    roles = {} if layout is None else layout.roles
+    known = {
+        "state",
+        "action",
+        *map(plain_name, (*roles.get("state", ()), *roles.get("action", ()))),
+    }
+    names = {plain_name(name) for name in (*source.columns, *source.index.names)}
+    if names & known or source.index.nlevels > 1 or names & set(PROBABILITY_NAMES):
+        return source
+    return source.rename_axis("state")
 
 
 def as_array(source: object, name: str) -> Floats:
@@ -74,9 +103,9 @@ def _names_actions(values: Sequence[Any], name: str, layout: Layout | None) -> b
 
 
 def _from_array(source: Any, name: str, layout: Layout | None, q: bool) -> PolicyTable:
-    matrix = as_array(source, name)
-    if matrix.ndim == 1 and matrix.size:
+    if len(source) and not is_array(source[0]):
         return _from_mapping(dict(enumerate(np.asarray(source).tolist())), name, layout, q, True)
+    matrix = as_array(source, name)
     if matrix.ndim != 2 or not matrix.size:
         raise InputError(f"{name} has shape {matrix.shape}; it must be indexed [state, action].")
     _check_values(matrix, name, q)
@@ -149,15 +178,21 @@ class _Sheet:
         prob = [column for column in rest if plain_name(column) in names]
         if len(prob) > 1 and action:
             raise InputError(f"{self.name}: the columns {listing(prob)} rival. Keep only one.")
-        if action and (prob or (state and not self.q)):
+        # A column of fractions under another name may well be the probabilities.
+        certain = not self.q and not any(self._has_fractions(column) for column in rest)
+        if action and (prob or (state and certain)):
             return self._long_form(state, action, prob)
-        if rest and not (state and action) and (state or action or index):
+        if len(rest) > (not action) and not (state and action) and (state or action or index):
             return self._matrix(state or action or index[:1], rest, by_state=not action)
         raise InputError(
             f"{self.name} has the columns {listing(self.header)}. A table's header is one of: "
             f"state,action,{names[0]}; action,{names[0]}; state and one column for each action; "
             f"action and one column for each state{'' if self.q else '; state,action'}."
         )
+
+    def _has_fractions(self, column: str) -> bool:
+        values = cells.parse_numbers(self.frame[column]).to_numpy()
+        return bool(((values >= 0) & (values <= 1)).all() and (values % 1).any())
 
     def _columns_for(self, role: str) -> list[str]:
         """The column of this name, or else those that have the names it has in the log."""
@@ -186,7 +221,7 @@ class _Sheet:
         states = self._labels(state) if state else None
         advice = "If another column tells these rows apart, name it with --column state=A,B."
         if prob:
-            values = self._values(prob[0], blank_is_zero=False)
+            values = self._values(prob[0], blank_is_zero=self.q)
         else:
             values = np.ones(self.frame.height)
             self._check_once(state, "For several actions in a state, add a column named prob.")
@@ -208,7 +243,7 @@ class _Sheet:
         rows, across = down.keys.gather(down.codes), keys_of(others)
         if across.null_count() or across.is_duplicated().any():
             raise InputError(f"{self.name}: the headers {listing(others)} are not distinct labels.")
-        matrix = np.column_stack([self._values(c, blank_is_zero=not self.q) for c in others])
+        matrix = np.column_stack([self._values(c, blank_is_zero=True) for c in others])
         if by_state:
             return PolicyTable.from_matrix(self.name, rows, across, matrix, positional=False)
         return PolicyTable.from_matrix(self.name, across, rows, matrix.T, positional=False)
