@@ -26,7 +26,7 @@ class _Commands(click.Group):
         return list(self.commands)
 
     def main(self, *args: Any, **options: Any) -> Any:
-        # Importing Numba makes many objects and no garbage. Collecting it takes a fifth of a run.
+        # Numba and JAX bring many objects and no garbage. Visiting them takes a fifth of a run.
         gc.set_threshold(200_000)
         atexit.register(gc.freeze)
         return super().main(*args, **options)

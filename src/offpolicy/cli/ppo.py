@@ -1,7 +1,5 @@
 """`offpolicy ppo`: train a policy in a Gymnasium environment."""
 
-import atexit
-import gc
 import json
 import os
 from contextlib import suppress
@@ -69,7 +67,7 @@ def ppo(
             raise click.UsageError("Give --clip or --no-clip, not both.")
         given["clip"] = None
 
-    _tune_process()
+    _cache_compilations()
     try:
         result = train(env, output=output, resume=resume, **given)
     except KeyboardInterrupt:
@@ -83,11 +81,8 @@ def ppo(
         click.echo(f"Saved in {output}. Use it as --policy, --target or --behavior.", err=True)
 
 
-def _tune_process() -> None:
-    """Shorten start and exit. These choices affect a whole process, so `train` makes none."""
-    # JAX brings many objects that are never garbage; the collector need not keep visiting them.
-    gc.set_threshold(50_000)
-    atexit.register(gc.freeze)
+def _cache_compilations() -> None:
+    """This choice affects a whole process, so `train` does not make it."""
     with suppress(OSError, RuntimeError):  # No home, or none to write to: compile each time.
         folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "offpolicy/jax")
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -138,13 +138,16 @@ def _model_terms(
     """Each episode moves a model's value by V(first state) + Σ importance × residual."""
     assert guesses.pair is not None and guesses.in_sample is not None
     firsts, importance = batch.starts[:-1], model.solution.importance
-    unfinished = batch.cut & (np.diff(batch.starts) != (model.time_limit or 0))
-    unknown = batch.starts[1:][unfinished] - 1
+    cut = np.flatnonzero(batch.cut)
+    stops = batch.starts[cut + 1]
+    unknown = stops[stops - firsts[cut] != (model.time_limit or 0)] - 1
     errors = importance.take(guesses.pair) * residuals
     errors[unknown] = 0.0
     if model.pooled:
         errors *= batch.ratio
-    terms = {name: batch.by_group(np.add.reduceat(errors, firsts) + guesses.v[firsts])}
+    if batch.longest > 1:
+        errors = np.add.reduceat(errors, firsts)
+    terms = {name: batch.by_group(errors + guesses.v[firsts])}
     if not model.pooled and batch.longest > 1:
         # These residuals sum to 0 in each pair, so that nothing but the past can explain them.
         misfits = guesses.in_sample.residuals(batch.starts, reward, gamma)

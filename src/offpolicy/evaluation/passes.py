@@ -43,7 +43,7 @@ class ModelLimits(NamedTuple):
 
 # `auto` does without a model that would cost far more than the rest; one asked for by name may.
 AUTO_LIMITS = ModelLimits(200_000, 5_000_000, 3e8)
-NAMED_LIMITS = ModelLimits(20_000_000, 50_000_000, 2e10)
+NAMED_LIMITS = ModelLimits(5_000_000, 15_000_000, 2e10)
 
 
 class Key(NamedTuple):

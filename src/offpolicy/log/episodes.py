@@ -10,7 +10,7 @@ from offpolicy.log.cells import as_text, clock_readings, flags, is_filled, refus
 from offpolicy.log.labels import canonical, encode, joined
 from offpolicy.log.layout import FILE, Layout
 from offpolicy.log.rows import Rows
-from offpolicy.support.arrays import Array, Ints
+from offpolicy.support.arrays import Array, Ints, extremes
 from offpolicy.support.errors import InputError
 from offpolicy.support.threads import in_threads, spans
 
@@ -45,7 +45,12 @@ def arrange(rows: Rows) -> Episodes:
     else:
         in_order = together and "time" not in layout.roles
     if not in_order:
-        order, starts, ids = _sorted(rows, starts, ids, steps)
+        codes, distinct = encode(ids)
+        episode = codes if len(codes) == len(rows) else np.repeat(codes, np.diff(starts))
+        starts, ids = np.append(0, np.cumsum(np.bincount(episode))), canonical(distinct)
+        if steps is not None and (placed := _placed(episode, starts, steps)) is not None:
+            return Episodes(rows.take(placed), starts, ids)
+        order = _sorted(rows, episode, steps)
         rows = rows.take(order)
         if steps is not None:
             steps = steps[order]
@@ -126,23 +131,32 @@ def _first_break(steps: Array, starts: Ints) -> int | None:
     return next((row for row in in_threads(search, spans(len(steps) - 1)) if row is not None), None)
 
 
-def _sorted(
-    rows: Rows, starts: Ints, ids: pl.Series, steps: Array | None
-) -> tuple[Ints, Ints, pl.Series]:
-    """The order that brings episodes together, with their starts and ids. Ties keep file order."""
-    codes, distinct = encode(ids)
-    episode = np.repeat(codes, np.diff(starts))
-    starts = np.concatenate([[0], np.cumsum(np.bincount(episode))])
+def _placed(episode: Ints, starts: Ints, steps: Array) -> Ints | None:
+    """Steps that count by 1 from a common start say where each row belongs, with no sort."""
+    first, order = extremes(steps)[0], np.full(len(episode), -1)
+
+    def place(span: slice) -> bool:
+        own = episode[span]
+        places = starts.take(own) + (steps[span] - first)
+        if fits := bool(places.min() >= 0 and (places < starts[1:].take(own)).all()):
+            order[places] = np.arange(span.start, span.stop)
+        return fits
+
+    return order if all([*in_threads(place, spans(len(order)))]) and order.min() >= 0 else None
+
+
+def _sorted(rows: Rows, episode: Ints, steps: Array | None) -> Ints:
+    """The order that brings episodes together. Ties keep the file's order."""
     clocks: list[Array | None] = [steps]
     if steps is None and "time" in rows.layout.roles:
         clocks = [*_clocks(rows)]
-    orders = [_order(episode, starts, clock, counts_steps=steps is not None) for clock in clocks]
+    orders = [_order(episode, clock) for clock in clocks]
     if any(not np.array_equal(order, orders[0]) for order in orders[1:]):
         raise InputError(
             f"{rows.layout.name}, column {rows.layout.roles['time'][0]!r}: the dates could be day "
             "first or month first, and the two put steps in different orders. Write 2024-01-31."
         )
-    return orders[0], starts, canonical(distinct)
+    return orders[0]
 
 
 def _clocks(rows: Rows) -> list[Array]:
@@ -154,15 +168,7 @@ def _clocks(rows: Rows) -> list[Array]:
     return [each[1:] for each in clock_readings(column, lambda row: locate(max(row - 1, 0)))]
 
 
-def _order(episode: Ints, starts: Ints, clock: Array | None, counts_steps: bool) -> Ints:
-    if clock is not None and counts_steps:
-        # Steps that count by 1 from a common start say where each row belongs: no sort is needed.
-        place = starts[episode] + (clock - clock.min())
-        if place.min() >= 0 and place.max() < len(place):
-            order = np.full(len(place), -1)
-            order[place] = np.arange(len(place))
-            if order.min() >= 0 and (np.diff(episode[order]) >= 0).all():
-                return order
+def _order(episode: Ints, clock: Array | None) -> Ints:
     keys = pl.DataFrame([episode] if clock is None else [episode, clock], orient="col")
     order_by = pl.arg_sort_by(keys.columns, maintain_order=True).cast(pl.Int64)
     return keys.select(order_by).to_series().to_numpy()

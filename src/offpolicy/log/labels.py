@@ -222,7 +222,20 @@ class Pairs:
             self.cells = np.arange(size)
         else:  # Most of the grid is empty: number only the cells that occur.
             self._codes, self.cells = dense_codes(self.codes(slice(None)))
-        self.state, self.action = np.divmod(self.cells, width)
+
+    @cached_property
+    def state(self) -> Ints:
+        return self.cells // len(self.actions.keys)
+
+    @cached_property
+    def action(self) -> Ints:
+        return self.cells - self.state * len(self.actions.keys)
+
+    def by_pair(self, of_states: Ints, of_actions: Ints) -> tuple[Ints, Ints]:
+        """Something of each state and of each action, shaped to broadcast to the pairs in order."""
+        if self._codes is None:
+            return of_states[:, None], of_actions
+        return of_states[self.state], of_actions[self.action]
 
     def take(self, by_pair: Floats, rows: slice) -> Floats:
         """by_pair[codes(rows)], without making the codes."""

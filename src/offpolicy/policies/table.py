@@ -1,6 +1,6 @@
 """A policy as a sparse table of states, actions and probabilities."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
 import numpy as np
@@ -67,15 +67,24 @@ class PolicyTable:
         width = len(self.actions)
         return Lookup(self.state * width + self.action, len(self.totals) * width)
 
-    def entries(self, state: Ints, action: Ints) -> Floats:
-        """The numbers as given, by position among the table's own labels; -1 is one it lacks."""
-        known = (state >= 0) & (action >= 0)
-        entry = np.where(known, self._entry((state * len(self.actions) + action) * known), -1)
-        return np.append(self.prob, 0.0)[entry]
+    @cached_property
+    def _matrix(self) -> Floats | None:
+        """[state, action] with a last row and column of 0, unless it would be mostly empty."""
+        shape = len(self.totals) + 1, len(self.actions) + 1
+        if shape[0] * shape[1] > 4 * len(self.prob) + 4096:
+            return None
+        matrix = np.zeros(shape)
+        matrix[self.state, self.action] = self.prob
+        matrix[:-1] /= np.where(self.totals > 0, self.totals, 1.0)[:, None]
+        return matrix
 
     def at(self, state: Ints, action: Ints) -> Floats:
-        """`entries`, rescaled so that each state's sum to 1."""
-        return divide(self.entries(state, action), self.totals[state])
+        """Probabilities, rescaled to sum to 1, by place among the labels; -1 is one it lacks."""
+        if self._matrix is not None:
+            return self._matrix[state, action]
+        known = (state >= 0) & (action >= 0)
+        entry = np.where(known, self._entry((state * len(self.actions) + action) * known), -1)
+        return divide(np.append(self.prob, 0.0)[entry], self.totals[state])
 
     def locate_states(self, log: Log, *, check_sums: bool = True) -> Ints:
         """The table's row for each of the log's state keys. A logged state needs a sound one."""
@@ -133,7 +142,7 @@ class PolicyTable:
         if self.states is None:
             prob = self.at(np.zeros_like(actions), actions)
         else:
-            prob = self.at(states[log.pairs.state], actions[log.pairs.action])
+            prob = self.at(*log.pairs.by_pair(states, actions)).ravel()
 
         def logged(rows: slice) -> Floats:
             if self.states is None:
@@ -146,6 +155,11 @@ class PolicyTable:
         return scores
 
     def _choices(self, log: Log, states: Ints) -> Choices:
+        line = np.broadcast_to(0, log.steps) if self.states is None else log.states.codes
+        if self._matrix is not None:
+            return replace(
+                Choices.of(self.actions, self._matrix.take(states, 0)[:, :-1]), line=line
+            )
         # Each state's entries side by side, padded with probability 0.
         order = np.argsort(self.state, kind="stable")
         row = self.state[order]
@@ -153,7 +167,6 @@ class PolicyTable:
         shape = len(self.totals), int(place.max()) + 1
         codes, probs = np.zeros(shape, np.int64), np.zeros(shape)
         codes[row, place], probs[row, place] = self.action[order], self.at(row, self.action[order])
-        line = np.broadcast_to(0, log.steps) if self.states is None else log.states.codes
         return Choices(self.actions, codes[states], probs[states], line)
 
     def outside(self, behavior: "PolicyTable", log: Log) -> Floats:
