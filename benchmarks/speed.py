@@ -210,7 +210,7 @@ def python_jobs(rows, folder):
     yield "losses.diagnostics", lambda: losses.diagnostics(a, b), *ratio
     yield "losses.truncated_weight", lambda: losses.truncated_weight(a, b), *ratio
     yield "losses.masked_weight", lambda: losses.masked_weight(a, b), *ratio
-    yield "losses.ratio", lambda: losses.ratio(a, b, per="sequence"), *ratio
+    yield "losses.ratio", lambda: losses.ratio(a, b, per="product"), *ratio
     ends = {"terminated": a > 0.99}
     yield "losses.gae", lambda: losses.gae(a, b, a, **ends), *ratio
     yield "losses.vtrace", lambda: losses.vtrace(a, b, a, b, a, **ends), *ratio

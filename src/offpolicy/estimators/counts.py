@@ -10,7 +10,7 @@ from offpolicy.estimators.extent import Endings
 from offpolicy.kernels.codes import dense_codes
 from offpolicy.kernels.counts import PAIR_SUMS, sum_transitions
 from offpolicy.kernels.model import FOLDS
-from offpolicy.log.labels import shared_labels
+from offpolicy.log.labels import ONE_KEY, shared_labels
 from offpolicy.log.log import Block, Log
 from offpolicy.support.arrays import Array, Floats, Ints, frozen, sum_by
 from offpolicy.support.threads import BLOCK_ROWS
@@ -54,7 +54,7 @@ class Counts:
         state, width = log.states.codes[block.rows], len(log.states.keys) + _SPECIAL
         if by_ratio:
             pair, cells = _slots(state, len(log.states.keys))
-            pair_state, pair_action, actions = cells, np.zeros_like(cells), pl.Series([0])
+            pair_state, pair_action, actions = cells, np.zeros_like(cells), ONE_KEY
         else:
             pair, cells = _slots(log.pairs.codes(block.rows), len(log.pairs.cells))
             pair_state, pair_action = log.pairs.state[cells], log.pairs.action[cells]

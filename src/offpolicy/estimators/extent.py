@@ -116,11 +116,13 @@ class Extent:
     @staticmethod
     def of(batch: Batch, reward: Array, returns: Floats) -> "Extent":
         dense = paid_early = False
-        if batch.longest > 1:
-            paid = reward != 0
-            payments = np.count_nonzero(paid)
-            dense = bool(payments > np.count_nonzero(returns))
-            paid_early = bool(payments > np.count_nonzero(paid[batch.starts[1:] - 1]))
+        # The first few episodes usually show both.
+        for episodes in (min(len(returns), 16), len(returns)):
+            if batch.longest > 1 and not (dense and paid_early):
+                paid = reward[: batch.starts[episodes]] != 0
+                payments, at_ends = np.count_nonzero(paid), paid[batch.starts[1 : episodes + 1] - 1]
+                dense = bool(payments > np.count_nonzero(returns[:episodes]))
+                paid_early = bool(payments > np.count_nonzero(at_ends))
         ranges = ((float(values.min()), float(values.max())) for values in (reward, returns))
         return Extent(next(ranges), next(ranges), Moments.of(returns), dense, paid_early)
 

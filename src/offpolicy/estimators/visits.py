@@ -11,7 +11,7 @@ from offpolicy.kernels.codes import dense_codes
 from offpolicy.kernels.episodes import walk
 from offpolicy.kernels.scaled import ZERO_LEVEL, unscaled
 from offpolicy.kernels.visits import COLUMNS, PEAK, powers, sum_visits
-from offpolicy.log.labels import shared_labels
+from offpolicy.log.labels import ONE_KEY, shared_labels
 from offpolicy.log.log import Block
 from offpolicy.support.arrays import Floats, Ints, frozen, sum_by
 from offpolicy.support.threads import BLOCK_ROWS
@@ -46,7 +46,7 @@ class Visits:
         log = case.log
         size = len(log.pairs.cells if sampling.by_action else log.states.keys)
         # A cluster must lie within one block, and a block should outweigh its own table.
-        rows = log.steps if log.clustered else max(BLOCK_ROWS, 32 * size)
+        rows = log.steps if log.clustered else max(2 * BLOCK_ROWS, 32 * size)
         return Visits.total(
             [*case.over_blocks(lambda block: _visits(case, block, sampling, size), rows)]
         )
@@ -147,7 +147,7 @@ def _visits(case: Case, block: Block, sampling: Sampling, size: int) -> Visits:
         marks,
     )
     seen = np.flatnonzero(marks[:, 1] >= 0)
-    keys, actions = keys[seen], log.actions.keys if sampling.by_action else pl.Series([0])
+    keys, actions = keys[seen], log.actions.keys if sampling.by_action else ONE_KEY
     pair = (
         (log.pairs.state[keys], log.pairs.action[keys]) if sampling.by_action else (keys, 0 * keys)
     )

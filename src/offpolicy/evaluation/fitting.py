@@ -12,7 +12,7 @@ from offpolicy.estimators.features import feature_columns
 from offpolicy.estimators.given import GivenCritic
 from offpolicy.evaluation.question import Question
 from offpolicy.log.cells import as_text
-from offpolicy.log.labels import Labels, Pairs, canonical
+from offpolicy.log.labels import ONE_KEY, Labels, Pairs, canonical
 from offpolicy.log.layout import Layout
 from offpolicy.log.log import Log
 from offpolicy.policies.forms import is_estimate, parse
@@ -89,7 +89,7 @@ def counted_behavior(parts: Parts) -> PolicyTable:
 
 
 def _count_actions(log: Log) -> pl.DataFrame:
-    stateless = Labels(np.zeros(log.steps, np.int64), pl.Series([0]))
+    stateless = Labels(np.zeros(log.steps, np.int64), ONE_KEY)
     pairs = log.pairs if log.has("state") else Pairs(stateless, log.actions)
     codes, weights = pairs.codes(slice(None)), log.sample_weights
     seen = np.flatnonzero(rows := np.bincount(codes))

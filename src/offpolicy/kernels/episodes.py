@@ -92,20 +92,22 @@ def sum_steps(
                 if len(levels):
                     level += levels[row]
                 mantissa, level = multiply(mantissa, level, ratio[row])
-                if level > step_levels[t]:
-                    for column in range(4):
-                        by_step[t, column] = shifted(by_step[t, column], step_levels[t] - level)
-                    step_levels[t] = level
-                relative, weight = (
-                    shifted(mantissa, level - step_levels[t]),
-                    shifted(mantissa, level),
-                )
+                discounted = discount * reward[row]
+                if level == 0 == step_levels[t]:  # Nearly always.
+                    relative = weight = mantissa
+                    earned += mantissa * discounted
+                else:
+                    if level > step_levels[t]:
+                        for column in range(4):
+                            by_step[t, column] = shifted(by_step[t, column], step_levels[t] - level)
+                        step_levels[t] = level
+                    relative = shifted(mantissa, level - step_levels[t])
+                    weight = shifted(mantissa, level)
+                    earned += shifted(mantissa * discounted, level)
                 by_step[t, REWARD] += relative * reward[row]
                 by_step[t, ACTIVE] += relative
-                discounted = discount * reward[row]
                 total += discounted
                 activity += abs(discounted)
-                earned += shifted(mantissa * discounted, level)
                 held += weight
                 peak = weight if weight > peak else peak
                 discount *= gamma

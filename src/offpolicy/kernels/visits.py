@@ -70,21 +70,22 @@ def sum_visits(
                     count * mantissas[np.uint64(row + delay)],
                     levels[np.uint64(row + delay)],
                 )
-            if level > marks[cell, _LEVEL] and mantissa > 0:
-                for column in range(len(power)):
-                    sums[cell, column] = shifted(
-                        sums[cell, column], power[column] * (marks[cell, _LEVEL] - level)
-                    )
-                marks[cell, _LEVEL] = level
-            scale = level - marks[cell, _LEVEL] if weighted else level
-            weight = shifted(mantissa, level - marks[cell, _LEVEL])
+            weight, x = mantissa, mantissa * returns[np.uint64(row)]
+            y = mantissa * discounts[np.uint64(row)] if is_cut else 0.0
+            if level | marks[cell, _LEVEL]:  # Seldom: some weight is far from 1.
+                if level > marks[cell, _LEVEL] and mantissa > 0:
+                    for column in range(len(power)):
+                        drop = power[column] * (marks[cell, _LEVEL] - level)
+                        sums[cell, column] = shifted(sums[cell, column], drop)
+                    marks[cell, _LEVEL] = level
+                scale = level - marks[cell, _LEVEL] if weighted else level
+                weight = shifted(weight, level - marks[cell, _LEVEL])
+                x, y = shifted(x, scale), shifted(y, scale)
             sums[cell, VISITS] += 1
             sums[cell, COUNT] += count
             sums[cell, W] += weight
             sums[cell, WW] += weight * weight
             sums[cell, PEAK] = weight if weight > sums[cell, PEAK] else sums[cell, PEAK]
-            x = shifted(mantissa * returns[np.uint64(row)], scale)
-            y = shifted(mantissa * discounts[np.uint64(row)], scale) if is_cut else 0.0
             z = weight if weighted else count
             if len(units):  # The unit may visit again, so its sums stay open; the last one's close.
                 held = sums[cell, COLUMNS], sums[cell, COLUMNS + 1], sums[cell, COLUMNS + 2]

@@ -14,6 +14,9 @@ from offpolicy.support.errors import InputError, listing
 
 _PLAIN_INTEGERS = (pl.Int64, pl.Int32, pl.Int16, pl.Int8, pl.UInt32, pl.UInt16, pl.UInt8)
 
+# The keys where there is nothing to tell apart. One object, so that merging them costs nothing.
+ONE_KEY = pl.Series([0])
+
 
 def canonical(labels: pl.Series) -> pl.Series:
     """Labels as Int64 where all are whole numbers, else as text; null where a cell is empty.
