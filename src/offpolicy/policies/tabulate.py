@@ -38,7 +38,8 @@ def tabulate(source: Any, name: str, layout: Layout | None, *, q: bool = False) 
 def is_array(source: object) -> bool:
     if isinstance(source, list | tuple):
         return True
-    return hasattr(source, "__array__") and not (hasattr(source, "columns") or _is_pandas(source))
+    labeled = hasattr(source, "columns") or _is_pandas(source)
+    return hasattr(source, "__array__") and not labeled and getattr(source, "ndim", 1) > 0
 
 
 def _is_pandas(source: object) -> bool:
