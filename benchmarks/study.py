@@ -40,7 +40,7 @@ def run(trial, share, with_peers):
         return interval[0] - 1e-9 <= value <= interval[1] + 1e-9, interval[1] - interval[0]
 
     for seed in range(int(trial.logs * share)):
-        log = world.log(trial.episodes, seed)
+        log = trial.log(seed)
         result = op.evaluate(log, world.policy, gamma=world.gamma)
         covered, width = judged(result.interval)
         rows.append(

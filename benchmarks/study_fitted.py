@@ -96,7 +96,7 @@ def coverage():
     def tabular(trial):
         world, truth = trial.world, trial.world.value()
         for seed in range(trial.logs // 4):
-            log = world.log(trial.episodes, seed)
+            log = trial.log(seed)
             yield op.evaluate(log, world.policy, "estimate", gamma=world.gamma), truth
 
     def continuous(rows, logs):

@@ -18,10 +18,16 @@ class Trial:
     kind: str
     """"mild" (bandits and mild mismatch), "hard", or "other": left out of the ratios."""
     logs: int = 2000
+    stateless: bool = False
+
+    def log(self, seed):
+        log = self.world.log(self.episodes, seed)
+        return log.drop("state") if self.stateless else log
 
     @property
     def sequential_markov(self):
-        return self.world.shown is None and self.world.horizon != 1 and self.kind != "other"
+        shows_all = self.world.shown is None and not self.stateless
+        return shows_all and self.world.horizon != 1 and self.kind != "other"
 
 
 def bandit(seed, states=10, actions=5, **options):
@@ -109,7 +115,7 @@ def trials(seed=0, sepsis=None):
     yield Trial("infinite variance", worlds.one_state(), 1000, "other")
     yield Trial("ModelFail", worlds.model_fail(), 1000, "hard")
     yield Trial("ModelWin", worlds.model_win(), 1000, "hard")
-    yield Trial("target runs longer", longer_under_target(), 2000, "hard")
+    yield Trial("target runs longer, no state", longer_under_target(), 2000, "hard", stateless=True)
     if sepsis:
         for mix in (0.1, 0.25, 0.5):
             world = worlds.icu_sepsis(sepsis, mix)

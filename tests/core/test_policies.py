@@ -76,7 +76,12 @@ def test_deterministic_and_stateless_forms(file):
         "choice:pick",
     ):
         assert chances(target) == approx(picked)
-    for target in (file("action,prob\n0,.2\n1,.8\n"), {0: 0.2, 1: 0.8}, (0.2, 0.8), np.array([0.2, 0.8])):
+    for target in (
+        file("action,prob\n0,.2\n1,.8\n"),
+        {0: 0.2, 1: 0.8},
+        (0.2, 0.8),
+        np.array([0.2, 0.8]),
+    ):
         assert chances(target) == approx(0.2 + 0.6 * ACTION)
     assert chances("always:Right", NAMED) == approx(ACTION)
     assert chances("uniform") == approx([0.5] * 5)

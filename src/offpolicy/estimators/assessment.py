@@ -120,7 +120,7 @@ class Assessment:
         # it is more like the target than the log is, and so may go further on the lift's side.
         below, above = extent.moments.reach
         # Where episodes differ in length, the heaviest are the longest, and so the most extreme.
-        far = 2 if self.summary.endings.horizon or not extent.dense else 4
+        far = 2 if self.summary.endings.horizon or not extent.dense else 2.5
         reach = (
             (1.25 if up and not down else far) * below,
             (1.25 if down and not up else far) * above,

@@ -92,12 +92,13 @@ class Resampler:
         """Resampled weights [draw, stage], and the unseen share of per-decision estimators.
 
         A stage counts as much as rewards fall in it: late weights matter only to late rewards.
+        Stages that few episodes reach count more, since the target's episodes may run longer.
         """
         by_group = steps.stage_weights
         weights = self(by_group)
         if not steps.activity[0].any() or len(steps.peaks) == 1:
             return weights, self.unseen
-        when = steps.activity[0] / steps.activity[1]
+        when = steps.activity[0] / steps.activity[1] ** 1.5
         when /= when.sum()
         # The episodes that have ended by a stage are among its candidates for the heaviest.
         ended = self.episodes.plain(self.episodes.heaviest.max())
