@@ -16,7 +16,7 @@ from study_worlds import fresh_trials, sepsis_dynamics, trials
 import offpolicy as op
 
 CLASSIC = ("ois", "wis", "pdis", "wpdis")
-PEER_LOGS = 500
+PEER_LOGS = 1000
 
 
 def peer_intervals(world, log):
@@ -67,7 +67,7 @@ def run(trial, share, with_peers):
         found.update(error=errors["auto"] / best, width=logs["width"].mean() / (3.92 * best))
     for name, own in theirs.items():
         covered, width, ours = np.mean(own, axis=0)
-        found["peers"][name] = f"{covered:.0%} ({width / ours:.2f})"
+        found["peers"][name] = f"{covered:.0%} ({width / ours:.3g})"
     return found
 
 

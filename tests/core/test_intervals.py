@@ -220,3 +220,9 @@ def test_no_weight_is_no_headline_for_any_estimator(log):
     result = op.evaluate(log, "always:7", estimators=["ois"])
     assert result.value is result.lift.value is None
     assert result.estimates["ois"].value == 0
+
+
+def test_one_heavy_failure_does_not_hide_the_usual_successes():
+    reward, ratio = np.arange(1000) % 5 > 0, np.append(5000.0, np.ones(999))
+    result = op.evaluate({"reward": reward, "behavior_prob": 1 / ratio, "target_prob": ratio**0})
+    assert result.value < 0.15 and covers(result, 0.8)

@@ -106,9 +106,9 @@ class Assessment:
 
     @cached_property
     def allowance(self) -> Allowance:
-        extent, shares = self.summary.extent, (self.outside or 0.0, self.unfinished[0])
+        extent, outside, unfinished = self.summary.extent, self.outside or 0.0, self.unfinished[0]
         if self.declared:
-            return Allowance(self.declared, self.declared, (-math.inf, math.inf), *shares)
+            return Allowance(self.declared, self.declared, outside=outside, unfinished=unfinished)
         possible = extent.possible(self.evidence.gamma, self.summary.endings)
         # Rewards add up, so a better policy's returns may lie beyond all that were logged.
         guesses = [model.solution.value for model in self.models.values()]
@@ -125,7 +125,11 @@ class Assessment:
             (1.25 if up and not down else far) * below,
             (1.25 if down and not up else far) * above,
         )
-        return Allowance(likely, possible, reach, *shares)
+        allowance = Allowance(likely, possible, reach, outside=outside, unfinished=unfinished)
+        if extent.dense:
+            return allowance
+        # One heavy failure can drag the value down, but the next heavy episode may well succeed.
+        return replace(allowance, usual=(self.logged_mean + below, self.logged_mean + above))
 
     @cached_property
     def weights(self) -> Floats:

@@ -25,6 +25,8 @@ class Allowance:
     """Where the value itself must lie."""
     reach: Interval = _ANYTHING
     """How far from the value the phantom's return lies, within `likely`."""
+    usual: Interval = (math.inf, -math.inf)
+    """Returns that it may have wherever the value lies."""
     outside: float = 0.0
     """The share of the target's episodes that is known to leave the behavior's support."""
     unfinished: float = 0.0
@@ -57,7 +59,8 @@ class Band:
         else:
             samples, credited = value + (1 - missing) * stretch * (draws.samples - value), value
         center = min(max(value, low), high)
-        worst, best = max(low, center + allowance.reach[0]), min(high, center + allowance.reach[1])
+        worst = max(low, min(center + allowance.reach[0], allowance.usual[0]))
+        best = min(high, max(center + allowance.reach[1], allowance.usual[1]))
         if draws.ordinary:
             phantom = share * min(worst, 0.0), share * max(best, 0.0)
         else:
