@@ -65,9 +65,12 @@ class Fold:
             import lightgbm
 
         objective = {"objective": "multiclass", "num_class": classes} if classes else {}
+        # Each round grows a tree for every class, so many classes get fewer and bolder rounds.
+        rounds = min(300, max(1000 // max(classes, 1), 25))
         settings = {
             **objective,
-            "learning_rate": 0.15,
+            "learning_rate": 0.15 if rounds > 100 else 0.3,
+            "feature_fraction": 0.3 if classes * x.shape[1] > 500 else 1.0,
             "num_leaves": int(np.clip(np.sqrt(len(y)) / 8, 4, 63)),
             "lambda_l2": 5.0,
             "max_bin": 63,
@@ -82,7 +85,9 @@ class Fold:
             for part in (~self.checking, self.checking)
         )
         stop = lightgbm.early_stopping(10, verbose=False)
-        return lightgbm.train(settings, train, 300, [check.set_reference(train)], callbacks=[stop])
+        return lightgbm.train(
+            settings, train, rounds, [check.set_reference(train)], callbacks=[stop]
+        )
 
 
 def folds(log: Log, seed: int) -> Iterator[Fold]:
