@@ -119,7 +119,7 @@ def rewrite(folder, **changes):
         {"weights_0": np.ones((3, 1))},
         {"weights_0": np.full((2, 1), np.nan)},
         {"log_std": np.ones(2)},
-        {"log_std": np.array([print], dtype=object)},
+        {"log_std": np.array([len], dtype=object)},
     ],
 )
 def test_inconsistent_or_pickled_contents_are_refused(folder, change):
