@@ -71,12 +71,15 @@ class Counts:
         given = log.sample_weights
         weights = np.ones(len(lengths)) if given is None else given[block.episodes]
         by_pair = np.zeros((len(cells), PAIR_SUMS + FOLDS))
-        by_edge = np.zeros((len(edges), 1 + FOLDS))
+        by_edge, taken = np.zeros((len(edges), FOLDS)), np.zeros(len(edges), np.bool_)
         episodes = block.starts, frozen(fold, np.int64), frozen(weights)
         target, behavior, reward = map(frozen, (*chances, reward))
-        sum_transitions(*episodes, pair, edge, target, behavior, reward, by_ratio, by_pair, by_edge)
-        used, taken = by_pair[:, 0] > 0, by_edge[:, 0] > 0
-        source, following = np.divmod(edges[taken], width)
+        sum_transitions(
+            *episodes, pair, edge, target, behavior, reward, by_ratio, by_pair, by_edge, taken
+        )
+        used, following = by_pair[:, 0] > 0, edges.compress(taken)
+        source = following // width
+        following -= source * width
         following[following >= width - _SPECIAL] -= width
         return Counts(
             log.states.keys,
@@ -84,9 +87,9 @@ class Counts:
             pair_state[used],
             pair_action[used],
             by_pair[used].T,
-            (used.cumsum() - 1)[source],
+            source if used.all() else (used.cumsum() - 1)[source],
             following,
-            by_edge[taken, 1:].T,
+            by_edge.compress(taken, axis=0).T,
             endings,
         )
 

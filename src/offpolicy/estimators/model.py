@@ -5,6 +5,7 @@ folds, to serve that fold's episodes as a control variate, and last one to the w
 """
 
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 from scipy import sparse
@@ -13,6 +14,7 @@ from offpolicy.estimators.counts import END, UNSEEN, Counts
 from offpolicy.estimators.series import OPEN, Unsettled, sum_series
 from offpolicy.kernels.model import FITS, FOLDS, pool, spread
 from offpolicy.support.arrays import Floats, Ints, divide, frozen, sum_by
+from offpolicy.support.threads import BLOCK_ROWS, in_threads, spans
 
 _FOLDS_IN_FIT = np.column_stack([1 - np.eye(FOLDS), np.ones(FOLDS)])
 # In a control variate, a pair's average leans on its state's as if that were two more rows, and a
@@ -190,9 +192,16 @@ class Model:
         return sum_by(self._state, of_pairs, self._size)
 
     def _spread(self, values: Floats) -> Floats:
-        nodes = np.zeros((self._pairs + 2 * self._size, FITS))
-        spread(*self._edges, values, nodes)
-        return nodes
+        shape = self._pairs + 2 * self._size, FITS
+
+        def share(edges: slice) -> Floats:
+            pair, following, by_fold = (each[edges] for each in self._edges)
+            spread(pair, following, by_fold, values, nodes := np.zeros(shape))
+            return nodes
+
+        # Each share of the edges should outweigh its own table of nodes.
+        shares = spans(len(self._edges[0]), max(2 * BLOCK_ROWS, 16 * shape[0]))
+        return reduce(np.add, in_threads(share, shares))
 
     def _pool(self, nodes: Floats, counts: Floats, overall: Floats) -> None:
         pool(self._state, self._target, self._rest, counts, self._lean, overall, nodes)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from offpolicy.kernels.compiled import kernel
-from offpolicy.support.arrays import Floats, Ints
+from offpolicy.support.arrays import Flags, Floats, Ints
 
 # Columns of the sums by pair that come before the folds' rewards.
 PAIR_SUMS = 6
@@ -22,11 +22,12 @@ def sum_transitions(
     by_ratio: bool,
     by_pair: Floats,
     by_edge: Floats,
+    taken: Flags,
 ) -> None:
     """With w the sample weight, times the ratio ρ if `by_ratio`, each row adds
 
     - to by_pair[pair]: 1, ρ, ρ², b, 1/b, the sample weight if it is a first row; w·r for its fold;
-    - to by_edge[edge]: 1; w for its fold.
+    - to by_edge[edge]: w for its fold, and marks that edge as taken.
     """
     for episode in range(len(starts) - 1):
         own, stands_for = fold[episode], sample_weight[episode]
@@ -44,5 +45,5 @@ def sum_transitions(
             by_pair[here, 3] += chance
             by_pair[here, 4] += 1.0 / chance
             by_pair[here, np.uint64(PAIR_SUMS + own)] += weight * reward[row]
-            by_edge[step, 0] += 1.0
-            by_edge[step, np.uint64(1 + own)] += weight
+            by_edge[step, np.uint64(own)] += weight
+            taken[step] = True
