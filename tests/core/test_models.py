@@ -8,7 +8,7 @@ from pytest import approx
 from sklearn.linear_model import LogisticRegression, Ridge
 
 import offpolicy as op
-from offpolicy.evaluation import passes
+from offpolicy.evaluation import model_pass
 from offpolicy.worlds import random_mdp
 
 
@@ -115,8 +115,8 @@ def test_auto_loses_nothing_where_it_is_not(world):
 
 
 def test_past_its_limits_auto_does_without_a_model(log, world, monkeypatch):
-    monkeypatch.setattr(passes, "AUTO_LIMITS", passes.ModelLimits(3, 3, 1e6))
-    monkeypatch.setattr(passes, "NAMED_LIMITS", passes.ModelLimits(3, 3, 1e6))
+    monkeypatch.setattr(model_pass, "AUTO_LIMITS", model_pass.ModelLimits(3, 3, 1e6))
+    monkeypatch.setattr(model_pass, "NAMED_LIMITS", model_pass.ModelLimits(3, 3, 1e6))
     assert "model" not in op.evaluate(log, world.policy).estimates
     with pytest.raises(op.InputError, match="too large for a tabular model"):
         value(log, world.policy, "model")

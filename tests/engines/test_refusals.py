@@ -17,7 +17,7 @@ from engines.logs import (
 
 import offpolicy as op
 from offpolicy.engines import opening, survey
-from offpolicy.evaluation import passes
+from offpolicy.evaluation import segments
 
 EPISODE, STEP = pl.col("episode"), pl.col("step")
 EITHER_ORDER = pytest.mark.parametrize("log", [LOG, INTERLEAVED], ids=["contiguous", "interleaved"])
@@ -108,7 +108,7 @@ def test_an_array_of_rows_loads_the_whole_log_or_is_refused(tmp_path, monkeypatc
 
 
 def test_too_many_segments_that_no_one_part_shows(monkeypatch):
-    monkeypatch.setattr(passes, "MOST_SEGMENTS", 8)
+    monkeypatch.setattr(segments, "MOST_SEGMENTS", 8)
     log = LOG.with_columns(region=EPISODE // 50)
     assert_same_refusal(log, "more than 8 segments", by="region")
 

@@ -15,6 +15,7 @@ from offpolicy.estimators.sampling import Evidence
 from offpolicy.evaluation import passes
 from offpolicy.evaluation.answers import Answer, Setting, compared
 from offpolicy.evaluation.fitting import behavior_policies, own_critic, with_feature_states
+from offpolicy.evaluation.model_pass import fit_models
 from offpolicy.evaluation.passes import Job, Key
 from offpolicy.evaluation.question import Question
 from offpolicy.evaluation.results import Comparison, Evaluation, Inputs, Label
@@ -83,7 +84,7 @@ def run(
 
 def _answers(parts: Parts, job: Job, setting: Setting) -> dict[Key, Answer]:
     question = job.question
-    job = replace(job, models=passes.fit_models(parts, job))
+    job = replace(job, models=fit_models(parts, job))
     found = passes.find(parts, job)
     unfinished = any(each.summary.endings.unfinished for each in found.values())
     as_logged = passes.find_as_logged(parts, job) if unfinished else {}

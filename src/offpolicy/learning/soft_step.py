@@ -9,7 +9,8 @@ from scipy.special import ndtr, ndtri
 from offpolicy.engines.parts import InMemory
 from offpolicy.estimators.case import Case
 from offpolicy.estimators.extent import Endings
-from offpolicy.evaluation.passes import Job, fit_models
+from offpolicy.evaluation.model_pass import fit_models
+from offpolicy.evaluation.passes import Job
 from offpolicy.evaluation.question import Question
 from offpolicy.learning.baseline import Baseline, row_weights
 from offpolicy.learning.returns import returns_from_here

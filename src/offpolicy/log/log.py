@@ -8,20 +8,18 @@ from itertools import pairwise
 import numpy as np
 import polars as pl
 
-from offpolicy.formats import write_frame
 from offpolicy.log import cells
 from offpolicy.log.episodes import Episodes, arrange, identifiers
 from offpolicy.log.labels import Labels, Pairs
 from offpolicy.log.layout import Layout
 from offpolicy.log.probabilities import Chances, checked
 from offpolicy.log.rows import Rows, without_blanks
+from offpolicy.log.writing import write_log
 from offpolicy.support.arrays import Array, Flags, Floats, Ints, frozen
 from offpolicy.support.errors import InputError, listing
 from offpolicy.support.files import PathLike
-from offpolicy.support.roles import ROLE_OF, plain_name
+from offpolicy.support.roles import plain_name
 from offpolicy.support.threads import BLOCK_ROWS
-
-_UNSETTLED = "__propensity__"
 
 
 @dataclass(frozen=True)
@@ -268,36 +266,7 @@ class Log:
 
         The file says outright how the log was understood, and needs no options to be read again.
         """
-        frame, roles, settled = self.to_polars(), self.layout.roles, self._settled_columns()
-        if "behavior_prob" not in self.layout.named and any(
-            plain_name(name).startswith("propensity") for name in roles.get("behavior_prob", ())
-        ):  # What this name means is for whoever reads it to say.
-            roles = {role: names for role, names in roles.items() if role != "behavior_prob"}
-            frame = frame.rename(dict.fromkeys(self.layout.roles["behavior_prob"], _UNSETTLED))
-        # Other columns spelled like a role would be read back in its place, or against it.
-        rivals = [
-            name
-            for name in frame.columns
-            if plain_name(name) in ROLE_OF and name not in roles and name not in settled
-        ]
-        frame = frame.drop(rivals).with_columns(**settled)
-        write_frame(frame.rename({_UNSETTLED: "propensity"}, strict=False), path)
-
-    def _settled_columns(self) -> dict[str, pl.Series]:
-        lengths, columns = np.diff(self.starts), {}
-        episode = np.repeat(np.arange(self.episodes), lengths)
-        if self.ids is not None or self.layout.one_step:
-            numbers = pl.Series(self.rows.numbers(self.starts[:-1]))
-            columns["episode"] = (numbers if self.ids is None else self.ids).gather(episode)
-            columns["step"] = pl.Series(np.arange(self.steps) - self.starts[episode])
-        if role := self.layout.cluster_role:
-            columns["cluster"] = identifiers(self.rows, role)
-        if self.has("terminated") or self.has("truncated"):
-            cut, truncated = self.endings or np.zeros((2, self.episodes), np.bool_)
-            is_last = np.append(episode[1:] != episode[:-1], True)
-            columns["terminated"] = pl.Series(is_last & ~cut[episode])
-            columns["truncated"] = pl.Series(is_last & truncated[episode])
-        return columns
+        write_log(self, path)
 
 
 def id_numbers(ids: pl.Series) -> Array:
