@@ -73,10 +73,8 @@ def _samplers(assessment: Assessment) -> tuple[str, str]:
         plain = "wis"
     if assessment.unlike(None) < 1e-9 and assessment.draws(plain).unseen.missing == 0:
         return plain, plain  # The target is the behavior, and the logged mean is its value.
-    best = plain
-    steadier = "residual" in summary.streams and spread("wdr") < (1.15 if early else 1) * spread(
-        plain
-    )
+    best, leeway = plain, 1.15 if early else 1
+    steadier = "residual" in summary.streams and spread("wdr") < leeway * spread(plain)
     if steadier and not q_is_tainted(assessment):
         best = "wdr"
     # Ordinary sampling wins where heavy episodes earn nothing, which takes several of them to show.

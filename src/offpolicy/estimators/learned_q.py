@@ -62,8 +62,7 @@ class _Inputs:
         log, self._learner = case.log, learner
         context = feature_matrix(log, features)
         if log.steps > log.episodes:
-            steps = np.arange(log.steps) - np.repeat(log.starts[:-1], np.diff(log.starts))
-            context = np.column_stack([context, steps])
+            context = np.column_stack([context, log.places()[1]])
         filled = without_gaps(context)
         self._context = context if learner is None else filled
         linear = filled[:, :_MOST_LINEAR_FEATURES]

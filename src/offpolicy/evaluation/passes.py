@@ -114,11 +114,12 @@ def _find(heaviest: int, job: Job, key: Key, case: Case) -> Findings:
     needs = Needs(heaviest, aware, critic, models, question.return_range)
     refits = (replace(case, behavior=each.score(case.log, behavior=True)) for each in job.refits)
     declared = question.return_range if question.guaranteed else None
+    outside = _outside(job.targets[key.target], job.behavior, case.log)
     return Findings(
-        summarize(case, needs, _outside(job.targets[key.target], job.behavior, case.log)),
+        summarize(case, needs, outside),
         case.target.complete,
         case.log.notes,
-        Unlogged.of(case),
+        None if outside else Unlogged.of(case),
         tuple(summarize(refit, replace(needs, models={})) for refit in refits),
         None if declared is None else Guarantee.of(case, declared),
     )

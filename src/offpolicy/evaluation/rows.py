@@ -58,10 +58,10 @@ def weights(
 
     for _ in case.over_blocks(fill):
         pass
-    episode = np.repeat(np.arange(log.episodes), np.diff(log.starts))
+    episode, step = log.places()
     labels = {
         "episode": episode if log.ids is None else log.ids.gather(episode),
-        "step": np.arange(log.steps) - log.starts[episode],
+        "step": step,
     }
     for role in ("step", "state", "action"):
         if len(names := log.layout.roles.get(role, ())) == 1:

@@ -214,6 +214,11 @@ class Log:
             )
         return first
 
+    def places(self) -> tuple[Ints, Ints]:
+        """Each row's episode and its step within that, both counted from 0."""
+        episode = np.repeat(np.arange(self.episodes), np.diff(self.starts))
+        return episode, np.arange(self.steps) - self.starts[episode]
+
     def describe_row(self, row: int) -> str:
         episode = int(np.searchsorted(self.starts, row, side="right")) - 1
         return "this row" if self.ids is None else f"episode {self.ids[episode]!r}"

@@ -34,12 +34,12 @@ def write_log(log: "Log", path: PathLike) -> None:
 
 
 def _settled_columns(log: "Log") -> dict[str, pl.Series]:
-    lengths, columns = np.diff(log.starts), {}
-    episode = np.repeat(np.arange(log.episodes), lengths)
+    episode, step = log.places()
+    columns = {}
     if log.ids is not None or log.layout.one_step:
         numbers = pl.Series(log.rows.numbers(log.starts[:-1]))
         columns["episode"] = (numbers if log.ids is None else log.ids).gather(episode)
-        columns["step"] = pl.Series(np.arange(log.steps) - log.starts[episode])
+        columns["step"] = pl.Series(step)
     if role := log.layout.cluster_role:
         columns["cluster"] = identifiers(log.rows, role)
     if log.has("terminated") or log.has("truncated"):
