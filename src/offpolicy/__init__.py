@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from offpolicy.learning.control import Control, control
     from offpolicy.log.log import Log
     from offpolicy.log.reading import read_log
-    from offpolicy.policies.declared import by_row, by_state, rule
+    from offpolicy.policies.declared import by_row, by_state, log_prob, rule
 
 _MODULES = {"losses": "learning.losses", "plot": "plot", "ppo": "learning.ppo", "worlds": "worlds"}
 _HOMES = {
@@ -41,7 +41,7 @@ _HOMES = {
     "api.improve": ("improve",),
     "log.log": ("Log",),
     "log.reading": ("read_log",),
-    "policies.declared": ("by_row", "by_state", "rule"),
+    "policies.declared": ("by_row", "by_state", "log_prob", "rule"),
 }
 
 __all__ = [
@@ -66,6 +66,7 @@ __all__ = [
     "evaluate",
     "expectation",
     "improve",
+    "log_prob",
     "losses",
     "plot",
     "ppo",

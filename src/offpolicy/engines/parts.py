@@ -23,6 +23,11 @@ class Parts(Protocol):
         """No fewer than the log's episodes, known before it is read."""
         ...
 
+    @property
+    def continuous_actions(self) -> bool:
+        """Whether the actions are amounts on a scale, and not labels."""
+        ...
+
     def actions(self) -> pl.Series:
         """The distinct actions of the whole log, as canonical labels."""
         ...

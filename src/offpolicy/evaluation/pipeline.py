@@ -25,6 +25,7 @@ from offpolicy.evaluation.plan import make_plan
 from offpolicy.evaluation.provenance import provenance
 from offpolicy.evaluation.records import Comparison, Evaluation, Provenance
 from offpolicy.evaluation.remembered import remembering
+from offpolicy.log.feature_names import feature_names
 from offpolicy.log.layout import ReadOptions
 from offpolicy.policies.forms import columns_wanted, is_estimate, needs_whole_log
 from offpolicy.scoring.scored_log import ScoredLog
@@ -51,6 +52,7 @@ def run(
     reading = replace(reading, wanted=columns, in_use=tuple(named))
     whole = options.needs_whole_log or partial(needs_whole_log, forms)
     with open_parts(source, reading, needs_whole=whole, whole_clusters=False) as opened:
+        options = replace(options, features=feature_names(opened.layout, options.features))
         parts, plan = make_plan(opened, targets, behavior, options)
 
         # Score, fit and sum.

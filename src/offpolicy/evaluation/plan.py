@@ -21,7 +21,7 @@ from offpolicy.models.features import feature_columns
 from offpolicy.models.q_model import QSource
 from offpolicy.models.row_weights import row_counts
 from offpolicy.models.supplied_q import SuppliedQ
-from offpolicy.policies.forms import is_estimate, parse, probability_columns
+from offpolicy.policies.forms import check_has_density, is_estimate, parse, probability_columns
 from offpolicy.policies.propensities import Policy
 
 # Features whose values recur this often, on average, are states in all but name. With fewer rows
@@ -53,6 +53,9 @@ def make_plan(
 ) -> tuple[Parts, Plan]:
     """The plan, and the log as the plan reads it."""
     parsed = {name: parse(form, "target", parts) for name, form in targets.items()}
+    if not options.features:
+        for target, _ in parsed.values():
+            check_has_density(target, "target", takes_features=True)
     supplied_q = None if options.q is None else SuppliedQ.of(options.q, parts)
     known = None if is_estimate(behavior) else parse_behavior(behavior, parts)
     parts, state_notes = _with_feature_states(parts, options)
@@ -86,7 +89,9 @@ def policy_pair(parts: Parts, target: Any, behavior: Any) -> tuple[Policy, Polic
         logging = counted_behavior(parts)[0].policy
     else:
         logging = parse(behavior, "behavior", parts)[0]
-    return parse(target, "target", parts)[0], logging
+    policy = parse(target, "target", parts)[0]
+    check_has_density(policy, "target")
+    return policy, logging
 
 
 def parse_behavior(form: Any, parts: Parts) -> tuple[Policy, tuple[str, ...]]:

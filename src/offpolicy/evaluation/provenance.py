@@ -40,6 +40,7 @@ def columns_used(
 ) -> tuple[dict[str, list[str]], list[str]]:
     """The log's columns by their role, those of options and policies included; and the rest."""
     used = {role: list(names) for role, names in layout.roles_played().items()}
+    used.setdefault("action", list(layout.action_parts))
     used["features"] = [layout.find(name) or name for name in options.features]
     used["by"] = [layout.find(options.by) or options.by] if options.by else []
     for role, form in policies.items():

@@ -1,9 +1,11 @@
 """A policy function's answers for the parts of a log, kept from one pass to the next."""
 
 import pickle
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cache, partial
+from typing import Any
 
 from offpolicy.engines.parts import Parts
 from offpolicy.engines.sharded import Sharded
@@ -13,6 +15,7 @@ from offpolicy.log.log import Log
 from offpolicy.log.probabilities import ProbabilityColumn
 from offpolicy.policies.forms import calls_function
 from offpolicy.policies.propensities import Policy, Propensities
+from offpolicy.support.arrays import Floats
 
 
 @contextmanager
@@ -46,11 +49,33 @@ class Remembered:
         # Every pass cuts the log into the same parts, and no two begin with the same row.
         position = int(log.rows.positions(log.starts[:1])[0])
         key = self.number, position, None if log.ids is None else log.ids[0], log.steps
+        score = cache(partial(self.policy.score, log, behavior=behavior))
+        logged, distribution, meaning, has_draws, has_density = self._kept(key, score, _essentials)
+        draws = cache(partial(self._kept, (*key, "draws"), score, _draws))
+        if not has_density:
+            draws()  # They are the function's whole answer, which must not be asked for again.
+        return replace(
+            Propensities.of(logged, distribution),
+            meaning=meaning,
+            draws=draws if has_draws else None,
+            has_density=has_density,
+        )
+
+    def _kept(
+        self, key: Hashable, score: Callable[[], Propensities], of: Callable[[Propensities], Any]
+    ) -> Any:
         if (kept := self.store.get(key)) is not None:
-            logged, distribution, meaning = pickle.loads(kept)  # This run wrote it, in private.
-            return replace(Propensities.of(logged, distribution), meaning=meaning)
-        propensities = self.policy.score(log, behavior=behavior)
-        logged = ProbabilityColumn(propensities.logged(slice(None)), propensities.in_logs)
-        distribution = None if propensities.distribution is None else propensities.distribution()
-        self.store.put(key, pickle.dumps((logged, distribution, propensities.meaning)))
-        return propensities
+            return pickle.loads(kept)  # This run wrote it, in private.
+        self.store.put(key, pickle.dumps(found := of(score())))
+        return found
+
+
+def _essentials(scored: Propensities) -> tuple[Any, ...]:
+    logged = ProbabilityColumn(scored.logged(slice(None)), scored.in_logs)
+    distribution = None if scored.distribution is None else scored.distribution()
+    return logged, distribution, scored.meaning, scored.draws is not None, scored.has_density
+
+
+def _draws(scored: Propensities) -> Floats:
+    assert scored.draws is not None
+    return scored.draws()

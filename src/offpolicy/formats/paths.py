@@ -13,6 +13,7 @@ from offpolicy.formats.stores import objects_at
 from offpolicy.formats.versioned import check_outside_tables
 from offpolicy.support.errors import InputError
 from offpolicy.support.files import PathLike
+from offpolicy.support.roles import in_counting_order
 
 # What tools leave beside data: _SUCCESS, checksums, lock files, descriptions.
 _NOT_DATA = re.compile(r"^([._]|~\$|readme|licen[cs]e)|\.(md|crc)$", re.IGNORECASE)
@@ -61,7 +62,8 @@ def _on_disk(source: str) -> list[Path]:
     check_outside_tables(_real_paths(files), _holds)
     if not files:
         raise InputError(f"{source} holds no data files.")
-    return sorted(files, key=_in_counting_order)
+    # Without a step column, file order is the order of time.
+    return sorted(files, key=in_counting_order)
 
 
 def _real_paths(files: Iterable[Path]) -> Iterator[str]:
@@ -99,9 +101,4 @@ def _is_minari(folder: Path) -> bool:
 
 
 def _in_store(url: str) -> list[str]:
-    return sorted(objects_at(url, _NOT_DATA), key=_in_counting_order)
-
-
-def _in_counting_order(path: Path | str) -> str:
-    """part-2 before part-10: without a step column, file order is the order of time."""
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(path))
+    return sorted(objects_at(url, _NOT_DATA), key=in_counting_order)

@@ -4,11 +4,13 @@ import shlex
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Literal, NamedTuple, get_args
 
 import polars as pl
 
 from offpolicy.formats.table import LINE, Table
+from offpolicy.log.patterns import is_pattern, matcher, matching, numbered
 from offpolicy.support.errors import InputError, listing, one_of
 from offpolicy.support.roles import ROLE_OF, SPELLINGS, plain_name
 
@@ -105,6 +107,12 @@ class Layout:
         return self.episode_ids == "endings"
 
     @property
+    def has_plain_probabilities(self) -> bool:
+        """Whether it records the behavior's probabilities: not logarithms, nor densities."""
+        plain = self.columns_of("behavior_prob", "treatment_prob", "inverse_prob")
+        return bool(plain) and not self.density
+
+    @property
     def named_rewards(self) -> bool:
         """Whether several reward columns are metrics, and not spellings of the same thing."""
         return "reward" in self.named
@@ -112,6 +120,14 @@ class Layout:
     @property
     def ending_roles(self) -> list[str]:
         return [role for role in ENDING_ROLES if role in self.roles]
+
+    @cached_property
+    def action_parts(self) -> tuple[str, ...]:
+        """The action's columns. Where none plays that role, they are `action_0`, `action_1`, ..."""
+        if self.is_open("action"):
+            return tuple(numbered("action", self.unused()))
+        names = self.roles.get("action", ())
+        return names if "action" in self.named else names[:1]
 
     def columns_of(self, *roles: str) -> list[str]:
         return [name for role in roles for name in self.roles.get(role, ())]
@@ -143,11 +159,11 @@ class Layout:
         return {role: played[role] for role in SPELLINGS if played.get(role)}
 
     def unused(self, also_used: Iterable[str] = ()) -> tuple[str, ...]:
-        """The columns that play no role, and are not among these, however they are spelled."""
-        others = {plain_name(name) for name in also_used}
+        """The columns that play no role, and fit none of these names or patterns."""
+        is_used = matcher(also_used)
         playing = {name for names in self.roles.values() for name in names}
         spare = (n for n in self.header if n not in playing and not n.startswith(NO_ROLE))
-        return tuple(name for name in spare if not others or plain_name(name) not in others)
+        return tuple(name for name in spare if not is_used(name))
 
     def find(self, name: str) -> str | None:
         return _find(name, self.header)
@@ -206,7 +222,7 @@ class Files:
 
     def needed(self, wanted: Callable[[str], bool] | None) -> list[str]:
         """The columns that play a role or are wanted."""
-        playing = set(self.layout.columns_of(*self.layout.roles))
+        playing = {*self.layout.columns_of(*self.layout.roles), *self.layout.action_parts}
         return [n for n in self.layout.header if wanted is None or n in playing or wanted(n)]
 
     def frames(self, columns: Iterable[str], count: int | None = None) -> list[pl.LazyFrame]:
@@ -331,12 +347,17 @@ def _columns_named(
         raise InputError(f"The role {role} takes one column, not {listing(names) or 'none'}.")
     found = []
     for name in names:
-        if (column := _find(name, header)) is None:
+        column = _find(name, header)
+        may_be_several = column is None and is_pattern(name) and role in _SEVERAL_COLUMNS
+        if may_be_several and (fitting := matching(name, header)):
+            found += fitting
+        elif column is None:
             raise InputError(
                 f"{table.name} has no column {name!r} to serve as {role}. "
                 f"Its columns are: {listing(header)}."
             )
-        found.append(column)
+        else:
+            found.append(column)
     return tuple(dict.fromkeys(found))
 
 

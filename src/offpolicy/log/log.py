@@ -15,6 +15,7 @@ from offpolicy.log.layout import Layout
 from offpolicy.log.probabilities import ProbabilityColumn, checked, inverted
 from offpolicy.log.rewards import outcome_rewards, step_rewards
 from offpolicy.log.rows import Rows, without_blanks
+from offpolicy.log.vectors import vectors
 from offpolicy.log.writing import write_log
 from offpolicy.support.arrays import Array, Flags, Floats, Ints, frozen
 from offpolicy.support.errors import InputError, listing
@@ -108,6 +109,14 @@ class Log:
     @cached_property
     def actions(self) -> Labels:
         return self._labels("action")
+
+    @cached_property
+    def action_vectors(self) -> Floats:
+        """[row, part], for continuous actions."""
+        if not self.layout.action_parts:
+            advice = "Name it with --column action=NAME, or its parts with action=NAME,NAME."
+            raise self.layout.missing("action column", advice)
+        return vectors(self.rows, self.layout.action_parts)
 
     @cached_property
     def pairs(self) -> Pairs:

@@ -6,31 +6,20 @@ import numpy as np
 import polars as pl
 
 from offpolicy.log import cells
+from offpolicy.log.feature_names import feature_names
 from offpolicy.log.labels import canonical
 from offpolicy.log.layout import Layout
 from offpolicy.log.log import Log
 from offpolicy.models.clocks import column_of
 from offpolicy.support.arrays import Array
-from offpolicy.support.errors import InputError
 
 # Each gets a column of its own, which costs time in every fit. The rest share a column of ranks.
 _MOST_CATEGORIES = 32
 _GAPS = ["", "na", "n/a", "nan", "null", "none", "?", "-"]
-# What is known only once the action is taken would let a fit see the answer.
-_AFTER_THE_FACT = (
-    *("action", "reward", "terminated", "truncated"),
-    *("behavior_prob", "behavior_logp", "target_prob", "target_logp"),
-)
 
 
 def feature_columns(log: Log, names: Sequence[str]) -> list[str]:
-    columns = [log.rows.named(name, "--features") for name in names]
-    for role in _AFTER_THE_FACT:
-        for column in set(columns).intersection(log.layout.roles.get(role, ())):
-            raise InputError(
-                f"{column!r} is the log's {role} column. A feature must be known before the action."
-            )
-    return columns
+    return list(feature_names(log.layout, names))
 
 
 def feature_matrix(log: Log, names: Sequence[str]) -> Array:

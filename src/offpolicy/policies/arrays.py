@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from offpolicy.log.labels import Labels
+from offpolicy.policies import amounts
 from offpolicy.policies.context import Context, whole_log
 from offpolicy.policies.declared import ByRow, ByState
 from offpolicy.policies.functions import label_columns
@@ -22,6 +23,7 @@ from offpolicy.support.tensors import to_numpy
 
 # Floats whose sum is this near to 1 were meant as one distribution, and are checked as that.
 _NEARLY_A_DISTRIBUTION = 0.1
+_EITHER_RULE = "op.rule(op.by_row(array)) or op.rule(op.by_state(array))"
 
 
 def from_array(form: Any, role: str, context: Context) -> Policy:
@@ -43,15 +45,28 @@ def from_array(form: Any, role: str, context: Context) -> Policy:
 def rule_from_array(form: Any, role: str, context: Context) -> Policy:
     """From an array of actions."""
     name = f"The {role} policy"
+    if context.continuous_actions:
+        return amounts.Amounts(_amounts(form, context))
     if isinstance(form, ByState):
         return _actions_by_state(form.values, name)
     columns = label_columns(form.values if isinstance(form, ByRow) else form, name)
-    if not isinstance(form, ByRow) and "state" in context.layout.roles:
-        either = "op.rule(op.by_row(array)) or op.rule(op.by_state(array))"
-        if not lines_are_rows(columns[0].to_numpy(), context, either):
-            return _actions_by_state(form, name)
+    may_be_by_state = not isinstance(form, ByRow) and "state" in context.layout.roles
+    if may_be_by_state and not lines_are_rows(columns[0].to_numpy(), context, _EITHER_RULE):
+        return _actions_by_state(form, name)
     check_in_memory(context)
     return ChoiceArray(columns)
+
+
+def _amounts(form: Any, context: Context) -> amounts.Source:
+    is_declared = isinstance(form, ByRow | ByState)
+    actions = amounts.as_amounts(form.values if is_declared else form, "the rule")
+    by_state = isinstance(form, ByState)
+    if not is_declared and "state" in context.layout.roles:
+        by_state = not lines_are_rows(actions, context, _EITHER_RULE)
+    if by_state:
+        return amounts.ByState(actions)
+    check_in_memory(context)
+    return amounts.ByRow(actions)
 
 
 def _as_numpy(values: Any, name: str) -> Array:

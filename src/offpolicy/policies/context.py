@@ -2,10 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Protocol, TypeVar
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import polars as pl
 
+from offpolicy.log.continuous import has_continuous_actions
 from offpolicy.log.layout import Layout
 from offpolicy.log.log import Log
 from offpolicy.log.rows import Rows
@@ -19,11 +21,24 @@ class Context(Protocol):
     @property
     def layout(self) -> Layout: ...
 
+    @property
+    def continuous_actions(self) -> bool: ...
+
     def actions(self) -> pl.Series: ...
 
 
 class Recorded(ABC):
     """A log that can be read, as every engine offers it."""
+
+    if TYPE_CHECKING:  # Some engines have it as a field, which a property here would block.
+
+        @property
+        def layout(self) -> Layout: ...
+
+    @cached_property
+    def continuous_actions(self) -> bool:
+        """Whether the actions are amounts on a scale. Plain probabilities spare it any reading."""
+        return has_continuous_actions(self.layout, self.scan)
 
     @property
     @abstractmethod

@@ -24,15 +24,22 @@ class Rule:
     source: Any
 
 
+@dataclass(frozen=True, eq=False)
+class LogProb:
+    source: Any
+
+
 def rule(choose: Callable[[pl.DataFrame], Any] | pl.Expr | str | Any) -> Rule:
     """A deterministic policy, given by the action that it takes in each row.
 
-    Actions are labels of any kind, spelled as in the log; true and false are 1 and 0.
+    Actions are labels of any kind, spelled as in the log; true and false are 1 and 0. Continuous
+    actions are [rows] or [rows, parts]; [rows, draws, parts] are draws of a stochastic policy.
 
     Args:
         choose: A function of a Polars frame of rows, such as `model.predict`; a Polars expression,
             such as `pl.col("map") < 65`; a SQL expression, such as "map < 65"; or an array of
-            actions.
+            actions. A PyTorch module, or an agent of Stable-Baselines3 or d3rlpy, is given the
+            columns `obs_0`, `obs_1`, ... as an array, and an agent does not explore.
     """
     if isinstance(choose, Rule):
         return choose
@@ -40,6 +47,22 @@ def rule(choose: Callable[[pl.DataFrame], Any] | pl.Expr | str | Any) -> Rule:
     if not (callable(source) or isinstance(source, pl.Expr | str | ByRow | ByState)):
         _check_is_array(source, "op.rule takes a function, an expression or an array of actions")
     return Rule(source)
+
+
+def log_prob(source: Callable[[pl.DataFrame], Any] | pl.Expr | Any) -> LogProb:
+    """A policy given by natural logarithms of its probabilities or densities.
+
+    Args:
+        source: A function of a Polars frame of rows, a PyTorch module, a Polars expression, or an
+            array with a line for each row. It gives [rows] for the logged actions, or [rows,
+            actions] as `log_softmax` does.
+    """
+    if isinstance(source, LogProb):
+        return source
+    if callable(source) or isinstance(source, pl.Expr | ByRow):
+        return LogProb(source)
+    _check_is_array(source, "op.log_prob takes a function, an expression or an array")
+    return LogProb(ByRow(source))
 
 
 def by_row(array: Any) -> ByRow:

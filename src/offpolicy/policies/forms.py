@@ -11,13 +11,14 @@ import polars as pl
 from offpolicy.formats import read_predictions
 from offpolicy.log.labels import keys_of
 from offpolicy.log.layout import Layout
-from offpolicy.policies import rowwise, rules
+from offpolicy.log.patterns import matcher
+from offpolicy.policies import agents, amounts, rowwise, rules
 from offpolicy.policies.arrays import from_array, rule_from_array
 from offpolicy.policies.checkpoint import is_checkpoint, load_policy
 from offpolicy.policies.context import Context, Recorded
-from offpolicy.policies.declared import ByRow, ByState, Rule
+from offpolicy.policies.declared import ByRow, ByState, LogProb, Rule
 from offpolicy.policies.formulas import Expression, Formula, is_row_wise, names_in
-from offpolicy.policies.indexing import is_numbered_pandas, may_be_by_row
+from offpolicy.policies.indexing import check_in_memory, is_numbered_pandas, may_be_by_row
 from offpolicy.policies.network import NetworkPolicy
 from offpolicy.policies.propensities import Policy
 from offpolicy.policies.table import PolicyTable
@@ -61,24 +62,23 @@ def probability_columns(forms: Iterable[object], layout: Layout) -> list[str]:
 
 
 def _is_read_by(forms: Iterable[object], others: Iterable[str]) -> Callable[[str], bool] | None:
-    names, prefixes = {*map(plain_name, others)}, []
+    names, prefixes = {*others}, []
     for form in forms:
-        if callable(_unwrapped(form)):
+        if callable(_unwrapped(form)) or hasattr(type(form), "predict"):
             return None
         if (expression := _expression_in(form)) is not None:
             if (named := names_in(expression)) is None:
                 return None
-            names.update(map(plain_name, named))
+            names.update(named)
         elif isinstance(form, NetworkPolicy) or (_is_path(form) and Path(str(form)).is_dir()):
             prefixes += ["obs_", "action_"]
         elif isinstance(form, str):
             kind, argument = _split(form)
-            names.add(plain_name(argument if kind == "choice" else form))
+            names.update([argument, *argument.split(",")] if kind == "choice" else [form])
             if kind == "columns":
                 prefixes.append(argument.casefold())
-    return lambda name: (
-        plain_name(name) in names or name.strip().casefold().startswith(tuple(prefixes))
-    )
+    is_named = matcher(names)
+    return lambda name: is_named(name) or name.strip().casefold().startswith(tuple(prefixes))
 
 
 def needs_whole_log(forms: Iterable[Any], layout: Layout) -> str | None:
@@ -98,12 +98,37 @@ def parse(form: Any, role: str, context: Context) -> tuple[Policy, tuple[str, ..
     """The policy, and sentences for the output about how it was understood."""
     if isinstance(form, str) and _split(form)[0] == "uniform":
         return _uniform(_split(form)[1], role, context)
-    return _policy(form, role, context), ()
+    policy = _policy(form, role, context)
+    if role == "behavior" and isinstance(context, Recorded):
+        check_has_density(policy, role)
+    return policy, ()
+
+
+def has_density(policy: Policy) -> bool:
+    """False for a policy that is known only by the continuous actions that it takes."""
+    return not isinstance(policy, amounts.Amounts)
+
+
+def check_has_density(policy: Policy, role: str, *, takes_features: bool = False) -> None:
+    """Refuse such a policy where rows must be weighted by it."""
+    if has_density(policy):
+        return
+    advice = f"Give the {role}'s density at each logged action."
+    if takes_features:
+        advice = (
+            "Name the columns that describe the state with --features (features=), so that a "
+            f"model can evaluate it; or give the {role}'s density at each logged action."
+        )
+    raise InputError(
+        f"A rule picks one action, which a log of continuous actions never shows exactly. {advice}"
+    )
 
 
 def calls_function(policy: Policy) -> bool:
     """Whether scoring runs a function or a network, whose answers are worth keeping."""
     inner = policy.policy if isinstance(policy, Unconfirmed) else policy
+    if isinstance(inner, amounts.Amounts):
+        return isinstance(inner.source, amounts.Computed)
     return isinstance(inner, rowwise.Function | rowwise.Network | rules.ChoiceFunction)
 
 
@@ -123,11 +148,24 @@ def _policy(form: Any, role: str, context: Context) -> Policy:
         name = "the policy expression"
         formula = Formula.of(form, name, context, gives_labels=False)
         return unambiguous(rowwise.Function(formula, name), role, context)
-    if callable(form):
+    if isinstance(form, LogProb):
+        return _from_logarithms(form.source, context)
+    if callable(form := agents.as_stochastic(form)):
         return unambiguous(rowwise.Function(form), role, context)
     if isinstance(form, ByRow | ByState) or is_array(form) or is_numbered_pandas(form):
         return from_array(form, role, context)
     return tabulate(form, f"The {role} policy", context.layout)
+
+
+def _from_logarithms(source: Any, context: Context) -> Policy:
+    if isinstance(source, ByRow):
+        check_in_memory(context)
+        return rowwise.RowArray(source.values, in_logs=True)
+    if isinstance(source, pl.Expr):
+        name = "the policy expression"
+        formula = Formula.of(source, name, context, gives_labels=False)
+        return rowwise.Function(formula, name, in_logs=True)
+    return rowwise.Function(agents.as_stochastic(source), in_logs=True)
 
 
 def _as_rule(form: object) -> Rule | None:
@@ -137,26 +175,22 @@ def _as_rule(form: object) -> Rule | None:
 
 
 def _unwrapped(form: object) -> Any:
-    return form.source if isinstance(form, Rule) else form
+    return form.source if isinstance(form, Rule | LogProb) else form
 
 
 def _expression_in(form: object) -> Expression | None:
     if (rule := _as_rule(form)) is not None:
         return rules.expression_of(rule.source)
-    return form if isinstance(form, pl.Expr) else None
+    return source if isinstance(source := _unwrapped(form), pl.Expr) else None
 
 
 def _from_rule(rule: Rule, role: str, context: Context) -> Policy:
-    if "action" not in context.layout.roles and isinstance(context, Recorded):
+    has_actions = "action" in context.layout.roles or context.continuous_actions
+    if not has_actions and isinstance(context, Recorded):
         advice = "A rule's choice is compared with it: name it with --column action=NAME."
         raise context.layout.missing("action column", advice)
-    if context.layout.density:
-        raise InputError(
-            "A rule picks one action, which a log of densities never shows exactly. Give the "
-            f"{role}'s density at each logged action."
-        )
     if callable(rule.source) or isinstance(rule.source, pl.Expr | str):
-        return rules.computed_rule(rule.source, context)
+        return rules.computed_rule(agents.as_rule(rule.source), context)
     return rule_from_array(rule.source, role, context)
 
 
@@ -179,10 +213,14 @@ def _from_words(form: str, role: str, context: Context) -> Policy | None:
     kind, argument = _split(form)
     if is_estimate(form):
         raise InputError(f"'estimate' cannot serve as the {role} policy here.")
+    if kind == "always" and context.continuous_actions:
+        return amounts.Amounts(amounts.Constant.of(argument))
     if kind == "always":
         return always(argument, f"The {role} policy {form!r}")
     if kind == "columns" and argument:
         return rowwise.PrefixedColumns(argument)
+    if kind == "choice" and argument and context.continuous_actions:
+        return amounts.Amounts(amounts.Columns.of(argument, context.layout))
     if kind == "choice" and argument:
         return rules.ChoiceColumn(argument)
     if (column := context.layout.find(form)) is None:
@@ -221,6 +259,11 @@ def _uniform(count: str, role: str, context: Context) -> tuple[Policy, tuple[str
         numbered = by_format and layout.first_action == 0 and "action" in roles
         policy = rowwise.UniformOverCandidates(complete=numbered)
         return policy, (f"{subject} each row's own candidates.",)
+    if not count and context.continuous_actions:
+        raise InputError(
+            "The log's actions are continuous, and 'uniform' does not say over what range. Give "
+            f"the {role}'s density, 1 over that range, as a column or a function."
+        )
     if not count:
         actions = context.actions()
         even = np.full((1, len(actions)), 1 / len(actions))

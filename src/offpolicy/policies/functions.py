@@ -30,9 +30,15 @@ def ask(function: RowFunction, rows: pl.DataFrame) -> Any:
             )
         rows = rows.select(list(fitted_to))
     answer = function(rows)
-    return (
-        Formula(answer, "the expression", {}, {})(rows) if isinstance(answer, pl.Expr) else answer
-    )
+    if isinstance(answer, pl.Expr):
+        return Formula(answer, "the expression", {}, {})(rows)
+    return answer[0] if _is_with_no_state(answer) else answer
+
+
+def _is_with_no_state(answer: Any) -> bool:
+    """Whether it is (actions, None), as Stable-Baselines3's `predict` gives."""
+    is_pair = isinstance(answer, tuple) and len(answer) == 2
+    return is_pair and answer[1] is None and getattr(answer[0], "ndim", 0) > 0
 
 
 def label_columns(answer: Any, name: str) -> list[pl.Series]:
@@ -43,6 +49,7 @@ def label_columns(answer: Any, name: str) -> list[pl.Series]:
         return answer.get_columns()
     if isinstance(answer, list | tuple) and answer and isinstance(answer[0], str | tuple):
         return [_from_objects(answer)]  # NumPy would spell a gap 'None', and split the tuples.
+    check_is_no_distribution(answer, name)
     try:
         values = to_numpy(answer)
     except (TypeError, ValueError) as error:
@@ -51,6 +58,11 @@ def label_columns(answer: Any, name: str) -> list[pl.Series]:
         raise InputError(f"{name} gave shape {values.shape}; it must give an action for each row.")
     columns = values.reshape(len(values), -1).T if values.size else [values.ravel()]
     return [_from_objects(each) if each.dtype == object else pl.Series(each) for each in columns]
+
+
+def check_is_no_distribution(answer: Any, name: str) -> None:
+    if hasattr(type(answer), "log_prob"):
+        raise InputError(f"{name} gave a distribution, which is a policy without op.rule.")
 
 
 def _from_objects(values: Any) -> pl.Series:

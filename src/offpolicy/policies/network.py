@@ -130,6 +130,12 @@ class NetworkPolicy:
         ]
         return np.concatenate(parts)
 
+    def means(self, rows: pl.DataFrame) -> Floats:
+        """[rows, parts]: the centers of continuous actions."""
+        pieces = rows.iter_slices(ROWS_AT_ONCE)
+        columns = self._observation_columns
+        return np.concatenate([self._outputs(_numbers(piece, columns)) for piece in pieces])
+
     # The steps of acting, on many observations at once and unchecked. Training calls them directly.
 
     def features(self, observations: Array) -> Array:

@@ -59,6 +59,10 @@ class Propensities:
     """They depend on nothing but the state, if on that."""
     meaning: Meaning = PROBABILITIES
     """Whether whole numbers among them might be actions instead. Only the whole log can tell."""
+    draws: Callable[[], Floats] | None = None
+    """Makes the policy's continuous actions, [row, draw, part]. One draw if deterministic."""
+    has_density: bool = True
+    """False if it is known only by its `draws`. Then `logged` is 0: no logged action is its own."""
 
     @staticmethod
     def of(
@@ -75,7 +79,9 @@ class Propensities:
         """Those of these rows, in this order, without asking the policy again."""
         logged, distribution = self.logged(rows), self.distribution
         taken = None if distribution is None else cache(lambda: distribution().take(rows))
-        return replace(self, logged=logged.__getitem__, distribution=taken)
+        draws = self.draws
+        drawn = None if draws is None else cache(lambda: draws()[rows])
+        return replace(self, logged=logged.__getitem__, distribution=taken, draws=drawn)
 
     def probabilities(self, rows: Index) -> Floats:
         values = np.asarray(self.logged(rows), np.float64)

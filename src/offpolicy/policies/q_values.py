@@ -8,7 +8,7 @@ import polars as pl
 from offpolicy.log.labels import keys_of
 from offpolicy.log.log import Log
 from offpolicy.policies.context import Context
-from offpolicy.policies.declared import ByRow, Rule
+from offpolicy.policies.declared import ByRow, LogProb, Rule
 from offpolicy.policies.functions import ask
 from offpolicy.policies.indexing import indexed
 from offpolicy.policies.rowwise import by_action, in_log_order
@@ -37,6 +37,8 @@ def parse_q(q: Any, context: Context) -> RowQ | PolicyTable:
     """Decided on the whole log, for any form but a single number."""
     if isinstance(q, Rule):
         raise InputError("q holds a value for every action, and a rule gives only an action.")
+    if isinstance(q, LogProb):
+        raise InputError("q holds a value for every action, and op.log_prob gives a policy.")
     if callable(q):
         return RowQ(q)
     q = indexed(q, "q", context)

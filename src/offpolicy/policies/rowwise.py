@@ -13,11 +13,13 @@ from offpolicy.log.log import Log
 from offpolicy.log.probabilities import ProbabilityColumn, checked
 from offpolicy.policies.functions import RowFunction, ask, rows_for
 from offpolicy.policies.network import NetworkPolicy
+from offpolicy.policies.noise import DRAWS, normal_noise, seed_of
 from offpolicy.policies.propensities import ActionDistribution, Propensities
 from offpolicy.policies.rounding import within_rounding
+from offpolicy.policies.stochastic import Densities, check_shape, understood
 from offpolicy.policies.table import check_possible
 from offpolicy.policies.tabulate import as_array
-from offpolicy.support.arrays import Array, PairLookup, sum_by
+from offpolicy.support.arrays import Array, Floats, PairLookup, sum_by
 from offpolicy.support.errors import InputError, listing
 from offpolicy.support.roles import plain_name
 
@@ -25,6 +27,10 @@ from offpolicy.support.roles import plain_name
 _FIRST_LOOK = 1024
 # Sums this near to 1 differ from it by float64's rounding alone, and are left as they are.
 _EXACT_SUM = 1e-12
+# In float32, the logarithm of a probability of 1 can come out this far above 0.
+_ROUNDED_LOGARITHM = 1e-6
+_IF_LOGARITHMS = "If these are logarithms, wrap the policy in op.log_prob(...)."
+_IF_DENSITIES = "If the actions are continuous, pass --density (density=True)."
 
 
 @dataclass(frozen=True)
@@ -129,14 +135,20 @@ class UniformOver:
 
 @dataclass(frozen=True)
 class Function:
-    """A function from a frame of rows to [rows, actions], or [rows] for the logged actions."""
+    """A function from a frame of rows to [rows, actions], [rows] or a distribution."""
 
     function: RowFunction
     name: str = "the policy function"
+    in_logs: bool = False
     complete = True
 
     def score(self, log: Log, *, behavior: bool) -> Propensities:
-        answer = ask(self.function, rows_for(self.function, log))
+        given = ask(self.function, rows_for(self.function, log))
+        answer = understood(given)
+        if isinstance(answer, Densities):
+            return _from_densities(answer, log, self.name, behavior)
+        if self.in_logs and answer is given:
+            return _from_logarithms(answer, log, self.name, behavior)
         return _from_answer(self, answer, log, behavior)
 
     def either_way(self, role: str) -> str:
@@ -154,11 +166,18 @@ class RowArray:
 
     values: Any
     """An array, or a frame whose columns are named by action."""
+    in_logs: bool = False
     name = "the policy array"
     complete = True
 
     def score(self, log: Log, *, behavior: bool) -> Propensities:
         values = in_log_order(_as_numbers(self, self.values, behavior), log)
+        if self.in_logs:
+            names = getattr(self.values, "columns", None)
+            named = (
+                values if names is None else pl.DataFrame(values, [*map(str, names)], orient="row")
+            )
+            return _from_logarithms(named, log, self.name, behavior)
         if hasattr(self.values, "columns"):
             return distributions(values, keys_of(self.values.columns), log, self.name, behavior)
         return _from_answer(self, values, log, behavior)
@@ -208,11 +227,17 @@ class Network:
             own = log.layout.roles.get(name, (name,))[0]
             column = log.rows.named(own, "the trained policy")
             inputs[name] = log.rows.read(column, cells.finite_numbers)
-        log_probs = self.network.log_probabilities(pl.DataFrame(inputs))
+        observed = pl.DataFrame(inputs)
+        log_probs = self.network.log_probabilities(observed)
         if not self.network.discrete:
-            return Propensities.of(ProbabilityColumn(log_probs, in_logs=True))
+            draws = cache(partial(self._draws, observed, log))
+            return Propensities(log_probs.__getitem__, in_logs=True, draws=draws)
         actions = pl.Series(self.network.actions)
         return distributions(np.exp(log_probs), actions, log, "the trained policy", behavior)
+
+    def _draws(self, observed: pl.DataFrame, log: Log) -> Floats:
+        means, spread = self.network.means(observed), np.exp(self.network.log_std)
+        return means[:, None] + spread * normal_noise(log, means.shape[1])
 
 
 def check_length(shape: tuple[int, ...], log: Log) -> None:
@@ -286,16 +311,68 @@ def _from_answer(
     name = policy.name
     if not hasattr(answer, "columns"):
         answer = _as_numbers(policy, answer, behavior)
+    if np.ndim(answer) == 2 and _has_vector_actions(log):
+        raise InputError(
+            f"The log's actions are continuous, and {name} gave shape {np.shape(answer)}. If that "
+            "is the action to take, wrap it in op.rule(...). A density has shape [rows]."
+        )
     values, actions = by_action(answer, log, name)
     if actions is not None and len(actions) == 1 and is_whole(values) and (values != 1).any():
         raise InputError(policy.either_way(_role(behavior)))
     if actions is not None:
         return distributions(values, actions, log, name, behavior)
+    column, locate = pl.Series("NAME", values), locator(log, name)
+    if values.min() < 0 and not is_whole(values):
+        advice = f"is negative. {_IF_LOGARITHMS} If they are actions, wrap it in op.rule(...)."
+        cells.refuse(values < 0, column, locate, advice)
+    return _of_logged_actions(policy, column, locate, log, behavior)
 
-    def locate(row: int) -> str:
-        return f"{log.rows.place(row)}, from {name}"
 
-    return _of_logged_actions(policy, pl.Series("NAME", values), locate, log, behavior)
+def locator(log: Log, name: str) -> cells.Locate:
+    """Places a policy's answer for a row."""
+    return lambda row: f"{log.rows.place(row)}, from {name}"
+
+
+def _has_vector_actions(log: Log) -> bool:
+    return log.layout.density or (not log.has("action") and bool(log.layout.action_parts))
+
+
+def _from_logarithms(answer: Any, log: Log, name: str, behavior: bool) -> Propensities:
+    values = as_array(answer, f"The answer of {name}")
+    if values.shape == (log.steps, 1):
+        answer = values = values[:, 0]
+    if values.ndim == 2 and _has_vector_actions(log):
+        raise InputError(
+            f"The log's actions are continuous, and {name} gave shape {values.shape}. A log "
+            "density has shape [rows]: sum it over the parts of an action."
+        )
+    values, actions = by_action(answer, log, name)
+    if actions is not None:
+        with np.errstate(over="ignore"):
+            return distributions(np.exp(values), actions, log, name, behavior)
+    column, locate = pl.Series(values), locator(log, name)
+    if log.layout.has_plain_probabilities and (above := values > _ROUNDED_LOGARITHM).any():
+        advice = f"is above 0, so it is not the logarithm of a probability. {_IF_DENSITIES}"
+        cells.refuse(above, column, locate, advice)
+    logs = checked(column, locate, behavior=behavior, in_logs=True, density=True)
+    return Propensities.of(ProbabilityColumn(logs, in_logs=True))
+
+
+def _from_densities(densities: Densities, log: Log, name: str, behavior: bool) -> Propensities:
+    if log.layout.has_plain_probabilities:
+        raise InputError(
+            f"The log has probabilities of discrete actions, but {name} gave a distribution "
+            f"of amounts. {_IF_DENSITIES}"
+        )
+    parts = log.action_vectors.shape[1]
+    check_shape(densities, log.steps, parts, name)
+    scored = _from_logarithms(densities.log_density(log.action_vectors), log, name, behavior)
+
+    def draws() -> Floats:
+        noise = partial(normal_noise, log, parts)
+        return densities.as_played(densities.draws(DRAWS, noise, seed_of(log)))
+
+    return replace(scored, draws=cache(draws))
 
 
 def _of_logged_actions(
@@ -327,9 +404,10 @@ def distributions(
     bad = doubtful[~within_rounding(totals[doubtful], row_of, matrix[doubtful].ravel())]
     if len(bad) or matrix.min() < 0:
         row = int(bad[0] if len(bad) else matrix.min(axis=1).argmin())
+        advice = f" {_IF_LOGARITHMS}" if matrix.max() <= 0 and totals[row] < 0 else ""
         raise InputError(
             f"{log.rows.place(row)}: the probabilities from {name} sum to {totals[row]:.6g}, and "
-            f"the least is {matrix[row].min():.6g}. They must lie in [0, 1] and sum to 1."
+            f"the least is {matrix[row].min():.6g}. They must lie in [0, 1] and sum to 1.{advice}"
         )
     probs = matrix / totals[:, None] if len(doubtful) else matrix
     column = match(log.actions.keys, actions, name)[log.actions.codes]

@@ -10,6 +10,7 @@ import polars as pl
 from offpolicy.log.labels import Labels, match
 from offpolicy.log.log import Log
 from offpolicy.log.probabilities import ProbabilityColumn
+from offpolicy.policies.amounts import Amounts, Computed
 from offpolicy.policies.context import Context, Recorded
 from offpolicy.policies.formulas import Expression, Formula, is_row_wise, names_in
 from offpolicy.policies.functions import RowFunction, as_actions, ask, label_columns, rows_for
@@ -72,8 +73,12 @@ def computed_rule(source: Any, context: Context) -> Policy:
     name = f"the rule {listing([source])}" if isinstance(source, str) else "the rule"
     function = source
     if (expression := expression_of(source)) is not None:
-        function = Formula.of(expression, name, context, gives_labels=True)
+        function = Formula.of(
+            expression, name, context, gives_labels=not context.continuous_actions
+        )
         _check_inputs(function, context)
+    if context.continuous_actions:
+        return Amounts(Computed(function, name))
     if not isinstance(context, Recorded):
         return Function(partial(_one_hot, function, name))
     return ChoiceFunction(function, name)
@@ -84,8 +89,9 @@ def _check_inputs(formula: Formula, context: Context) -> None:
     layout = context.layout
     if names_in(formula.expression) is None or not is_row_wise(formula.expression, layout):
         return
-    for role in ("action", "reward"):
-        for column in set(formula.columns.values()).intersection(layout.roles.get(role, ())):
+    actions = (*layout.columns_of("action"), *layout.action_parts)
+    for role, columns in (("action", actions), ("reward", layout.columns_of("reward"))):
+        for column in set(formula.columns.values()).intersection(columns):
             raise InputError(
                 f"{column!r} is the log's {role} column, so {formula.name} cannot read it. A rule "
                 "gives the action to take, from what is known before acting."

@@ -9,7 +9,7 @@ import polars as pl
 
 from offpolicy.log.labels import Labels, keys_of
 from offpolicy.log.layout import Layout
-from offpolicy.policies.declared import ByRow, ByState, Rule
+from offpolicy.policies.declared import ByRow, ByState, LogProb, Rule
 from offpolicy.policies.rounding import are_distributions
 from offpolicy.policies.sheets import Sheet, check_distinct
 from offpolicy.policies.table import PolicyTable
@@ -27,7 +27,7 @@ def tabulate(source: Any, name: str, layout: Layout | None, *, q: bool = False) 
         raise InputError(f"{name} is the number {source}. For even chances, write uniform:N.")
     if isinstance(source, ByState):
         return _from_array(source.values, name, layout, q)
-    if isinstance(source, ByRow | Rule | pl.Expr) or callable(source):
+    if isinstance(source, ByRow | LogProb | Rule | pl.Expr) or callable(source):
         raise InputError(f"{name} is given row by row. Here it must be a table of states.")
     source = _with_its_index(source, layout)
     if isinstance(source, Mapping) and not _is_columns(source):

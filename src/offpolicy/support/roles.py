@@ -49,6 +49,11 @@ def plain_name(name: object) -> str:
     return _plain(str(name))
 
 
+def in_counting_order(name: object) -> str:
+    """A key that sorts obs_2 before obs_10."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(name))
+
+
 @lru_cache(maxsize=1 << 14)
 def _plain(name: str) -> str:
     return re.sub(r"[\s_-]+", "_", name.strip().casefold())

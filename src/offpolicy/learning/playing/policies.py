@@ -98,6 +98,10 @@ class _FutureLog:
         options = ReadOptions(columns={"state": parts} if parts else None)
         return lay_out(open_tables(header), options)[0]
 
+    @property
+    def continuous_actions(self) -> bool:
+        return not self.player.actions
+
     def actions(self) -> pl.Series:
         return pl.Series(self.player.actions, dtype=pl.Int64)
 
