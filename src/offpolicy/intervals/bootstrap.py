@@ -21,8 +21,8 @@ PSEUDO_WEIGHT = 0.75
 TEST_LEVEL = 0.95
 # This many replicates leave 25 in each tail at 95%. Higher levels get more, to keep that number.
 _REPLICATES, _MOST_REPLICATES = 1000, 50_000
-# Products of so few rows are too small for BLAS to start threads, which would spin beside ours.
-_ROWS_PER_PRODUCT = 20
+# Products for so few are too small for BLAS to start threads, which would spin beside ours.
+_REPLICATES_PER_PRODUCT = 20
 # A stage counts by its rewards over this power of the episodes that reach it. At 1 it would count
 # as in an episode that gets there; more favors late stages, which the target may reach more often
 # than the behavior did. Tuned on the study's world where the target runs longer.
@@ -65,9 +65,9 @@ class Bootstrap:
         """`moments`, of the returns, are needed to tell how far clusters' means spread."""
         self._episodes = episodes
         thousands = math.ceil(0.05 / (1 - level) - 1e-9)
-        self._multipliers, self._pseudo = _draws(
-            seed, min(_REPLICATES * thousands, _MOST_REPLICATES)
-        )
+        self._seed, self._replicates = seed, min(_REPLICATES * thousands, _MOST_REPLICATES)
+        self._pseudo = _draws(seed, self._replicates)[1]
+        self._occupied = episodes.count != 0
         self.units = float(episodes.count.sum() ** 2 / (episodes.count @ episodes.count))
         """How many groups there are in effect."""
         of_clusters = _CLUSTER_STRETCH if episodes.clustered else 1.0
@@ -87,11 +87,15 @@ class Bootstrap:
         )
 
     def totals(self, by_group: Array) -> Floats:
-        """[replicate, ...]: the sum over groups, each times its own exponential multiplier."""
-        if not by_group.any():
-            return np.zeros((len(self._multipliers), *by_group.shape[1:]))
-        slices = self._multipliers.reshape(-1, _ROWS_PER_PRODUCT, GROUPS)
-        return np.reshape(slices @ np.ascontiguousarray(by_group), (-1, *by_group.shape[1:]))
+        """The sum over groups, each times its own exponential multiplier.
+
+        [group] gives [replicate], and [group, column] gives [replicate, column].
+        """
+        columns = np.ascontiguousarray(by_group[self._occupied].T)
+        if not np.count_nonzero(columns):
+            return np.zeros((self._replicates, *by_group.shape[1:]))
+        slices = columns @ _multipliers(self._seed, self._replicates, self._occupied.tobytes())
+        return np.asarray(slices.swapaxes(0, -2).reshape(*by_group.shape[1:], -1).T)
 
     def mean(self, by_group: Floats) -> tuple[float, Floats]:
         """The average over episodes, in the log and in each replicate."""
@@ -143,7 +147,7 @@ class Bootstrap:
 
     def _pseudo_shares(self, by_group: Floats, totals: Floats, heaviest: Array | float) -> Floats:
         typical = self._cluster_discount * _typical_unit(by_group)
-        pseudo_weight = self._pseudo[:, None] * np.maximum(heaviest, typical)
+        pseudo_weight = np.outer(np.maximum(heaviest, typical), self._pseudo).T
         return divide(pseudo_weight, totals + pseudo_weight, 1.0)
 
 
@@ -178,12 +182,20 @@ def small_sample_stretch(units: ArrayLike, level: float) -> Floats:
     return np.asarray(stdtrit(units - 1, tail) / ndtri(tail) * np.sqrt((units + 1) / (units - 1)))
 
 
+@lru_cache(maxsize=2)
+def _multipliers(seed: int, replicates: int, occupied: bytes) -> Floats:
+    """Without the groups that hold no episode, which in a small log are most."""
+    of_all, kept = _draws(seed, replicates)[0], np.frombuffer(occupied, np.bool_)
+    return of_all if kept.all() else frozen(of_all.compress(kept, axis=1))
+
+
 @lru_cache(maxsize=4)
 def _draws(seed: int, replicates: int) -> tuple[Floats, Floats]:
-    """Exponential multipliers for the groups [replicate, group], and for the pseudo-episode."""
+    """Exponential multipliers: the groups' [slice, group, replicate], and the pseudo-episode's."""
     rng = np.random.default_rng(seed)
     multipliers = rng.standard_exponential((GROUPS, replicates))
     # Every group counts exactly once on average, which removes part of the simulation's noise.
     multipliers /= multipliers.mean(axis=1, keepdims=True)
     pseudo = -PSEUDO_WEIGHT * np.log((rng.permutation(replicates) + 0.5) / replicates)
-    return frozen(multipliers.T), frozen(pseudo)
+    slices = multipliers.reshape(GROUPS, -1, _REPLICATES_PER_PRODUCT).swapaxes(0, 1)
+    return frozen(slices), frozen(pseudo)

@@ -24,6 +24,8 @@ def frozen(values: ArrayLike, dtype: DTypeLike = np.float64) -> Array:
 
 def divide(numerator: ArrayLike, denominator: ArrayLike, otherwise: float = 0.0) -> Floats:
     """The quotient, or `otherwise` where the denominator is 0."""
+    if np.count_nonzero(denominator) == np.size(denominator):
+        return np.asarray(np.divide(numerator, denominator, dtype=np.float64))
     result = np.full(np.broadcast(numerator, denominator).shape, otherwise, np.float64)
     np.divide(numerator, denominator, out=result, where=np.not_equal(denominator, 0))
     return result
