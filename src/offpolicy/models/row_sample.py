@@ -22,7 +22,7 @@ _ROWS, _MOST_CELLS = (5_000, 50_000), 2_000_000
 # With more actions than this, only the logged one's probability is kept.
 _MOST_ACTIONS = 32
 # The draw must not follow the hash by which episodes fall into folds.
-_SEED = 1 << 41
+_SEED, _HASHES = 1 << 41, 1 << 32
 
 
 @dataclass(frozen=True)
@@ -44,32 +44,33 @@ class RowSample:
         names: Sequence[str], behavior: Policy, actions: pl.Series, gamma: float, log: Log
     ) -> "RowSample":
         most = int(np.clip(_MOST_CELLS // len(names), *_ROWS))
-        episode, place = log.places()
-        weights, positions = row_weights(log), log.rows.positions(np.arange(log.steps))
-        # One line of a file may hold many steps.
-        hashes = hashed_groups(positions + (place << 44), _SEED, 1 << 32)
-        rows = np.flatnonzero(weights > 0)
-        if len(rows) > most:
-            rows = rows[hashes[rows] <= np.partition(hashes[rows], most)[most]]
+        rows, hashes = _least_hashed(log, most)
+        episode = np.searchsorted(log.starts, rows, side="right") - 1
+        positions = log.rows.positions(rows)
+        # Phases and returns need whole episodes. The first keeps their log from being empty.
+        held = np.zeros(log.episodes, np.bool_)
+        held[0] = held[episode] = True
+        around = log.take(np.flatnonzero(held))
+        within = around.starts[held.cumsum()[episode] - 1] + rows - log.starts[episode]
 
         propensities, chosen = behavior.score(log, behavior=True), log.rows.take(rows)
         state = pl.repeat("", len(rows), eager=True)
         if log.has("state"):
             state = as_text(log.states.keys).gather(log.states.codes[rows])
         facts = {
-            "hash": hashes[rows],
-            "position": positions[rows],
-            "unit": positions[rows] if log.units is None else log.units[episode[rows]],
-            "weight": weights[rows],
-            "count": row_counts(log)[rows],
+            "hash": hashes,
+            "position": positions,
+            "unit": positions if log.units is None else log.units[episode],
+            "weight": row_weights(around)[within],
+            "count": row_counts(around)[within],
             "state": state,
             "action": match(log.actions.keys, actions, "the log")[log.actions.codes[rows]],
-            "phase": step_phases(log)[rows],
+            "phase": step_phases(around)[within],
             "prob": propensities.probabilities(rows),
         }
         frame = pl.DataFrame(facts)
         columns = pl.DataFrame([_cells(chosen, name) for name in names])
-        outcomes = np.stack([_outcomes(log, name, gamma)[rows] for name in log.rewards], axis=1)
+        outcomes = np.stack([_outcomes(around, name, gamma)[within] for name in log.rewards], 1)
         chances = _chances(propensities, rows, actions, frame)
         return RowSample(frame, columns, chances, outcomes, most)._cut()
 
@@ -88,6 +89,26 @@ class RowSample:
         return RowSample(
             self.facts[kept], self.columns[kept], self.chances[kept], self.outcomes[kept], self.most
         )
+
+
+def _least_hashed(log: Log, most: int) -> tuple[Ints, Ints]:
+    """Among the rows that have weight, the `most` of least hash and any ties; and their hashes."""
+    rows = hashes = np.zeros(0, np.int64)
+    cutoff = _HASHES
+    for make_block in log.blocks():
+        block = make_block()
+        own = np.arange(block.rows.start, block.rows.stop)
+        place = own - np.repeat(log.starts[block.episodes], block.lengths)
+        # One line of a file may hold many steps.
+        drawn = hashed_groups(log.rows.positions(own) + (place << 44), _SEED, _HASHES)
+        low = drawn <= cutoff
+        if log.sample_weights is not None:
+            low &= np.repeat(log.sample_weights[block.episodes] > 0, block.lengths)
+        rows, hashes = np.append(rows, own[low]), np.append(hashes, drawn[low])
+        if len(rows) > most:
+            cutoff = np.partition(hashes, most)[most]
+            rows, hashes = rows[hashes <= cutoff], hashes[hashes <= cutoff]
+    return rows, hashes
 
 
 def _cells(rows: Rows, name: str) -> pl.Series:
