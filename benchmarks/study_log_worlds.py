@@ -12,6 +12,9 @@ import offpolicy as op
 from offpolicy.worlds import random_mdp
 
 VARIANTS = 4
+# Each variant's visitors and slots.
+TWO_SLOTS = (1000, 2), (5000, 2), (20_000, 2), (100_000, 2)
+MORE_SLOTS = (1000, 3), (2000, 4), (2000, 5), (10_000, 3)
 
 
 @dataclass(frozen=True)
@@ -104,21 +107,24 @@ def two_slots(rng, variant):
     return Variant(evaluate, loyal, logs=1000 if variant < 3 else 300, oracle_is_classic=False)
 
 
-def slots_together(rng, variant):
-    """The first slot is clicked more if the second shows the same kind of item, whichever it is."""
-    visitors, gain = (1000, 5000, 20_000, 100_000)[variant], rng.uniform(0.05, 0.4)
+def slots_together(sizes, rng, variant):
+    """A slot is clicked more if the next shows the same kind of item, whichever it is."""
+    visitors, slots = sizes[variant]
+    gain = rng.uniform(0.05, 0.4) / (slots - 1)
     behavior, target = np.full(3, 1 / 3), 0.5 * rng.dirichlet(np.ones(3)) + 0.5 * np.eye(3)[0]
 
     def evaluate(rng):
-        shown = rng.choice(3, (visitors, 2), p=behavior)
+        shown = rng.choice(3, (visitors, slots), p=behavior)
         chance = np.full(shown.shape, 0.3)
-        chance[:, 0] += gain * (shown[:, 0] == shown[:, 1])
+        chance[:, :-1] += gain * (shown[:, :-1] == shown[:, 1:])
         reward = rng.random(shown.shape) < chance
         log = {"action": shown, "reward": reward, "behavior_prob": behavior[shown]}
         return op.evaluate(log, target)
 
-    value, lift = 0.6 + gain * target @ target, gain * (target @ target - 1 / 3)
-    return Variant(evaluate, value, lift, 1000 if variant < 3 else 300, oracle_is_classic=False)
+    value = 0.3 * slots + (slots - 1) * gain * target @ target
+    lift = (slots - 1) * gain * (target @ target - 1 / 3)
+    logs = 1000 if visitors < 100_000 else 300
+    return Variant(evaluate, value, lift, logs, oracle_is_classic=False)
 
 
 def people(outcome, rng, variant):
@@ -173,7 +179,8 @@ KINDS = {
     "rare clicks, 10,000 rows": partial(rare_clicks, 10_000),
     "rare clicks, 100,000 rows": partial(rare_clicks, 100_000),
     "two slots as two steps": two_slots,
-    "two slots that pay together": slots_together,
+    "two slots that pay together": partial(slots_together, TWO_SLOTS),
+    "3 to 5 slots that pay together": partial(slots_together, MORE_SLOTS),
     "clusters, a measurement": partial(people, "steps"),
     "clusters, clicks": partial(people, "clicks"),
     "clusters, one outcome each": partial(people, "shared"),

@@ -70,6 +70,46 @@ def test_rewards_that_depend_on_how_actions_go_together():
     assert "later actions affect earlier rewards" in result.basis
 
 
+def slots_that_pay_together(rng, gain):
+    shown = rng.integers(3, size=(1000, 2))
+    chance = np.full(shown.shape, 0.3)
+    chance[:, 0] += gain * (shown[:, 0] == shown[:, 1])
+    return {"action": shown, "reward": rng.random(shown.shape) < chance}
+
+
+def test_an_effect_too_weak_for_the_test_is_covered():
+    target = np.array([0.9, 0.05, 0.05])
+    logs = [slots_that_pay_together(rng, gain=0.15) for rng in generators(100)]
+    results = [op.evaluate(log, target, "uniform:3") for log in logs]
+    assert np.mean(["later actions" in each.basis for each in results]) < 0.2
+    assert np.mean([covers(each, 0.6 + 0.15 * target @ target) for each in results]) >= 0.93
+    lift = 0.15 * (target @ target - 1 / 3)
+    assert np.mean([covers(each.lift, lift) for each in results]) >= 0.93
+
+
+def test_what_later_actions_may_do_cancels_between_like_targets():
+    log = slots_that_pay_together(np.random.default_rng(1), gain=0.1)
+    targets = {"one": (0.7, 0.15, 0.15), "other": (0.701, 0.15, 0.149)}
+    found = op.compare(log, targets, "uniform:3")
+    assert "later actions" not in found["one"].basis
+    assert width(found.differences[0]) < 0.02 * width(found["one"])
+
+
+def test_states_that_move_by_chance_spare_short_episodes_that_allowance():
+    rng = np.random.default_rng(1)
+    log = slots_that_pay_together(rng, gain=0)
+    slot = np.tile([0, 1], (1000, 1))
+
+    def over_its_samplers(state):
+        given = {**log, "state": state}, np.tile([0.8, 0.1, 0.1], (2, 1)), "uniform:3"
+        result = op.evaluate(*given, estimators=["auto", "wdr"])
+        assert "doubly robust" in result.basis
+        return width(result) / width(result.estimates["wdr"])
+
+    assert over_its_samplers(rng.integers(2, size=slot.shape)) == approx(1)
+    assert over_its_samplers(slot) > 1.01
+
+
 def test_a_shortfall_of_weight_is_no_effect_on_rewards_that_come_last():
     rng = np.random.default_rng(0)
     action = rng.integers(2, size=(5000, 4))

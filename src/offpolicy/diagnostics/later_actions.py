@@ -9,8 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from offpolicy.diagnostics.standard_errors import error_of_sum
 from offpolicy.diagnostics.verdict import Thresholds
 from offpolicy.kernels import later_actions as at
+from offpolicy.kernels.counts import LARGEST_RATIO
 from offpolicy.kernels.scaled import unscaled
 from offpolicy.scoring.groups import GROUPS
 from offpolicy.scoring.scored_log import ScoredBlock
@@ -19,13 +21,12 @@ from offpolicy.sums.episodes import EPISODES
 from offpolicy.support.arrays import Floats, frozen
 
 # In standard errors. Of sound logs, about 3% pass the first and 0.1% the second. Lower thresholds
-# cost those their precise estimators. Tuned on the study's worlds of two slots.
+# cast doubt on more of those. Tuned on the study's worlds of two slots.
 LATER_EFFECT = Thresholds(2.5, 3.5)
 # The weighted product is skewed where weights are uneven and few, so its variance is multiplied by
 # 1 + this × n / ESS². At 0, 2% of the study's hard logs pass the second threshold; more hides
 # effects in small logs of two slots.
 _SKEW = 4
-_LARGEST_RATIO = 1e30
 # A product that is below this share of the rewards is rounding.
 _ROUNDING = 1e-9
 
@@ -35,6 +36,8 @@ class LaterEffect(NamedTuple):
     """The evidence for one, in standard errors."""
     size: float = 0.0
     """To first order, what a per-decision estimate lacks because of it."""
+    weighted_size: float = 0.0
+    """The same by the weighted test alone, strong or not: about `wis` less `wpdis`."""
 
 
 def later_effect(totals: Totals, stretch: float) -> LaterEffect:
@@ -51,21 +54,21 @@ def later_effect(totals: Totals, stretch: float) -> LaterEffect:
     of_ones = sums[:, [at.BY_LAST_STEPS, at.BY_ALL_STEPS, at.BY_WEIGHT_STEPS]]
     products = products - earned / steps * of_ones
     total = products.sum(axis=0)
-    error = np.hypot.reduce(products - np.outer(episodes.count_shares, total), axis=0)
-    error = stretch * error + _ROUNDING * np.abs(sums[:, at.EARNED]).sum()
+    error = stretch * error_of_sum(products, episodes.count_shares)
+    error += _ROUNDING * np.abs(sums[:, at.EARNED]).sum()
     if not error.all():
         return LaterEffect()
     z = np.abs(total) / error
     z[at.BY_WEIGHT] *= episodes.ess / math.sqrt(episodes.ess**2 + _SKEW * episodes.episodes)
-    shown = total[z >= min(z.max(), LATER_EFFECT.doubtful)]
-    size = shown[np.abs(shown).argmax()] / episodes.count.sum()
-    return LaterEffect(float(z.max()), float(size))
+    sizes = total / episodes.count.sum()
+    shown = sizes[z >= min(z.max(), LATER_EFFECT.doubtful)]
+    return LaterEffect(float(z.max()), float(max(shown, key=abs)), float(sizes[at.BY_WEIGHT]))
 
 
 def _ratios_by_past(block: ScoredBlock) -> Floats:
     ratio = block.ratio
     if len(block.levels):
-        ratio = frozen(np.minimum(unscaled(ratio, block.levels), _LARGEST_RATIO))
+        ratio = frozen(np.minimum(unscaled(ratio, block.levels), LARGEST_RATIO))
     sums = np.zeros((GROUPS, at.COLUMNS))
     gamma = float(block.scored.gamma)
     at.sum_ratios_by_past(

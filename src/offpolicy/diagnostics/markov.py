@@ -6,6 +6,7 @@ the residuals times one summary of the past; `kernels.model.sum_markov_tests` li
 
 import numpy as np
 
+from offpolicy.diagnostics.standard_errors import error_of_sum
 from offpolicy.kernels.model import MARKOV_TESTS, sum_markov_tests
 from offpolicy.models.tabular.model import ActionModel
 from offpolicy.scoring.groups import GROUPS
@@ -16,9 +17,7 @@ from offpolicy.support.arrays import Floats, divide
 
 def markov_scores(products: Floats, count_shares: Floats) -> Floats:
     """[test]: |z| from its sums [group, test]. With Markov states, z is about standard normal."""
-    totals = products.sum(axis=0)
-    centered = products - np.outer(count_shares, totals)
-    return divide(np.abs(totals), np.hypot.reduce(centered, axis=0))
+    return divide(np.abs(products.sum(axis=0)), error_of_sum(products, count_shares))
 
 
 def _residuals_times_past(block: ScoredBlock) -> Floats | None:

@@ -7,13 +7,13 @@ does not. They were tuned on other draws of the study's worlds; docs/methods.md 
 import math
 from dataclasses import dataclass, replace
 
-from offpolicy.diagnostics.later_actions import LATER_EFFECT
 from offpolicy.estimators.direct import MODEL
 from offpolicy.estimators.doubly_robust import DR, WDR
 from offpolicy.estimators.estimator import Estimator
 from offpolicy.estimators.importance import PDIS, WIS, WPDIS
 from offpolicy.evaluation import model_pass
 from offpolicy.evaluation.estimates import Estimates
+from offpolicy.evaluation.later_actions import needs_whole_episodes, possible_shift
 from offpolicy.evaluation.model_trust import FULL_TRUST, basis_of, model_trust
 from offpolicy.evaluation.options import Options
 from offpolicy.intervals.allowance import Allowance
@@ -23,7 +23,6 @@ from offpolicy.models.tabular.model import TabularModel
 from offpolicy.sums.endings import ENDINGS
 from offpolicy.sums.returns import RETURNS
 from offpolicy.sums.weight_classes import WEIGHT_CLASSES
-from offpolicy.support.arrays import ramp
 
 # Spreads are themselves noisy, and fall when heavy episodes are missing. So an estimator must beat
 # the one that theory favors by a margin. Each is its largest spread, over that one's.
@@ -33,12 +32,8 @@ _WDR_OVER_WPDIS = 1.15
 # margin for each least effective sample size.
 _PDIS_OVER_BEST = {100: 0.85, 25: 0.65}
 
-# From this |z| an interval begins to allow for an effect of later actions on earlier rewards.
-_LATER_EFFECT_HINTED = 1.5
-# Such an effect is notable from this many of `wis`'s standard errors, and certain from this |z|.
-_NOTABLE_EFFECT, _LATER_EFFECT_CERTAIN = 1.0, 5.0
-
-# `wis` is then chosen on the data that it is made of, which costs about a point of coverage.
+# Where later actions call for `wis`, it is chosen on the data that it is made of, which costs about
+# a point of coverage.
 _CHOSEN_STRETCH = 1.05
 
 # A Q has seen the outcome if it moves the mean by this many standard errors, which smaller logs
@@ -67,7 +62,7 @@ def choose(estimates: Estimates, options: Options) -> Choice:
     allowance = estimates.allowances[None if model is None else MODEL.name]
     if (choice := _by_clipping(estimates, allowance, options)) is not None:
         return choice
-    if _later_actions_matter(estimates):
+    if needs_whole_episodes(estimates, model):
         band = _completed(estimates, WIS, estimates.allowances[None]).stretched(_CHOSEN_STRETCH)
         basis = f"It relies on {WIS.title} alone, since later actions affect earlier rewards."
         return Choice(band, band, WIS, estimates.allowances[None], basis)
@@ -84,28 +79,21 @@ def choose(estimates: Estimates, options: Options) -> Choice:
         trust, objection = model_trust(estimates, value, band)
         value += trust * (model.solution.value - value)
         basis = basis_of(sampler.title, trust, objection)
+    shift = possible_shift(estimates, model)
+    band, plain_band = _allowing(band, sampler, shift), _allowing(plain_band, plain, shift)
     low, high = band.interval(options.level)
     return Choice(band.moved_to(min(max(value, low), high)), plain_band, sampler, allowance, basis)
 
 
-def _later_actions_matter(estimates: Estimates) -> bool:
-    """Where `wis` is noisy, giving up per-decision estimators takes more proof."""
-    effect = estimates.later_effect
-    error = estimates.bands[WIS.name].error()
-    notable = abs(effect.size) > _NOTABLE_EFFECT * error
-    return effect.z > (LATER_EFFECT.grave if notable else _LATER_EFFECT_CERTAIN)
-
-
 def _completed(estimates: Estimates, sampler: Estimator, allowance: Allowance) -> Band:
-    """A sampler's band, with tails completed and any hint of a later effect allowed for."""
+    """A sampler's band, with the tails of unfinished episodes completed."""
     band = Band.of(estimates.replicates[sampler.name], allowance, estimates.sums.bootstrap.stretch)
-    if band.value is None:
-        return band
-    slack, effect = band.slack, estimates.later_effect
-    if not sampler.weighs_whole_episodes:
-        shift = ramp(effect.z, _LATER_EFFECT_HINTED, LATER_EFFECT.doubtful) * effect.size
-        slack = slack[0] + min(shift, 0.0), slack[1] + max(shift, 0.0)
-    return replace(band, value=band.value + allowance.unfinished.worth, slack=slack)
+    return band if band.value is None else band.moved_to(band.value + allowance.unfinished.worth)
+
+
+def _allowing(band: Band, sampler: Estimator, shift: float) -> Band:
+    """Only a per-decision estimate can lack what later actions did to earlier rewards."""
+    return band if sampler.weighs_whole_episodes else replace(band, shift=shift)
 
 
 def _by_clipping(estimates: Estimates, allowance: Allowance, options: Options) -> Choice | None:

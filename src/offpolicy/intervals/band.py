@@ -53,6 +53,8 @@ class Band:
     """What the tail of an unfinished episode may earn."""
     unbounded: bool = False
     """Nothing shows how far the pseudo-episode's return may lie."""
+    shift: float = 0.0
+    """What the estimate may lack. One end moves by it; in a difference, it can cancel."""
 
     @staticmethod
     def of(estimate: Replicates, allowance: Allowance, stretch: float) -> "Band":
@@ -146,7 +148,10 @@ class Band:
         slack = self.slack[0] - other.slack[1], self.slack[1] - other.slack[0]
         missing = max(self.missing, other.missing)
         unbounded = (self.unbounded or other.unbounded) and (unshared > 0 or missing > 0)
-        difference = Band(value, samples, (down, up), slack, possible, missing, unbounded=unbounded)
+        shift = self.shift - other.shift
+        difference = Band(
+            value, samples, (down, up), slack, possible, missing, unbounded=unbounded, shift=shift
+        )
         return difference._with_paired_tails(self, other)
 
     def _with_paired_tails(self, first: "Band", second: "Band") -> "Band":
@@ -172,6 +177,7 @@ class Band:
         if self.unbounded:
             return ANYTHING
         (low, high), (down, up) = self._ordered, self.lasting
+        down, up = down + min(self.shift, 0.0), up + max(self.shift, 0.0)
         tail = (1 - level) / 2
         return quantile(low, tail) + down, quantile(high, 1 - tail) + up
 
