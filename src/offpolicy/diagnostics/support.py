@@ -138,7 +138,8 @@ def _unlogged_actions(scored: ScoredLog) -> UnloggedActions | None:
     named = named[named >= 0]
     absent = np.ones(len(distribution.keys), np.bool_)
     absent[named] = False
-    logged = frozenset([*as_text(seen), *as_text(distribution.keys)[named]])
+    names = as_text(distribution.keys).to_numpy()
+    logged = frozenset([*as_text(seen).to_list(), *names[named]])
     if not absent.any():
         return UnloggedActions(logged, {}, distribution.count)
     rows = (
@@ -148,8 +149,7 @@ def _unlogged_actions(scored: ScoredLog) -> UnloggedActions | None:
     )
     mass = distribution.probs * np.reshape(rows, (-1, 1))
     totals = sum_by(distribution.codes.ravel(), mass.ravel(), len(distribution.keys))[absent]
-    names = as_text(distribution.keys).filter(absent)
-    return UnloggedActions(logged, dict(zip(names, totals.tolist(), strict=True)))
+    return UnloggedActions(logged, dict(zip(names[absent], totals.tolist(), strict=True)))
 
 
 @dataclass(frozen=True)

@@ -167,7 +167,7 @@ def _best_sampler(
     def spread(estimator: Estimator) -> float:
         if not math.isfinite(estimates.bands[estimator.name].slack[0]):
             return math.inf
-        return float(estimates.replicates[estimator.name].samples.std())
+        return estimates.replicates[estimator.name].spread
 
     def lacks_nothing(estimator: Estimator) -> bool:
         return estimates.replicates[estimator.name].unseen.missing == 0

@@ -74,7 +74,7 @@ class Band:
         else:
             samples = value + (1 - missing) * stretch * (estimate.samples - value)
             pseudo = share * (worst - samples), share * (best - samples)
-        down, up = allowance.slack(credited, missing)
+        down, up = allowance.slack(credited, missing) if missing else (0.0, 0.0)
         return Band(
             value,
             samples,

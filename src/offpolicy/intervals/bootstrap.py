@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -54,6 +54,10 @@ class Replicates:
     unseen: Unseen
     ordinary: bool = False
     """Unseen episodes count as 0 in it, rather than as like the rest."""
+
+    @cached_property
+    def spread(self) -> float:
+        return float(self.samples.std())
 
 
 class Bootstrap:

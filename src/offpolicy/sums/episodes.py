@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -119,7 +120,7 @@ class EpisodeSums:
     def logged_mean(self) -> float:
         return float(self.logged.sum() / self.count.sum())
 
-    @property
+    @cached_property
     def ess(self) -> float:
         """The effective sample size, (Σw)² / Σw²."""
         return float(divide(self.weight.sum() ** 2, self.squared_weights))
@@ -139,12 +140,12 @@ class EpisodeSums:
                 found.append((weighted - end * weight) ** 2 / squares)
         return min(found)
 
-    @property
+    @cached_property
     def weight_shares(self) -> Floats:
         """[group]: its share of the target's weight."""
         return self.weight / (self.weight.sum() or 1.0)
 
-    @property
+    @cached_property
     def count_shares(self) -> Floats:
         """[group]: its share of the logged episodes."""
         return np.asarray(self.count / self.count.sum())
