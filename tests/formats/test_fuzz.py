@@ -1,16 +1,18 @@
 """Any bytes give a table or an InputError, and any labels read back as they were written."""
 
 import contextlib
+import io
 import os
 
 import msgspec
+import numpy as np
 import polars as pl
 import pytest
 from formats.reading import frame_of
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from offpolicy import InputError
+from offpolicy import InputError, read_log
 from offpolicy.formats import read_predictions, write_frame
 
 EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", "100"))
@@ -94,6 +96,58 @@ def test_rllib_episodes_with_wrong_values(path, data):
     pl.DataFrame({"item": [msgspec.msgpack.encode(changed)]}).write_parquet(path)
     with contextlib.suppress(InputError):
         frame_of(path)
+
+
+STEPS = {
+    "observations": np.ones((3, 2)),
+    "next_observations": np.ones((3, 2)),
+    "actions": np.ones(3),
+    "rewards": np.ones(3),
+    "terminals": np.ones(3, bool),
+    "timeouts": np.zeros(3),
+    "infos/action_log_probs": np.ones(3),
+}
+DUMP = {f"{key}_0": STEPS[key] for key in ("observations", "actions", "rewards")}
+DUMP |= {"terminated_0": True, "num_episodes": 1}
+any_array = st.builds(
+    np.full,
+    st.lists(st.sampled_from([0, 1, 3, 3, 4]), max_size=3),
+    st.sampled_from([0, 2, 0.5, np.nan, True, b"x", 1j, np.float16(1), np.uint64(2**63)]),
+)
+
+
+def saved(arrays, format):
+    stream = io.BytesIO()
+    if format == "npz":
+        np.savez(stream, **arrays)
+    else:
+        with pytest.importorskip("h5py").File(stream, "w") as file:
+            file.update(arrays)
+    return stream.getvalue()
+
+
+@pytest.mark.parametrize("format", ["npz", "hdf5"])
+@seeded
+@given(data=st.data())
+def test_damaged_arrays(path, format, data):
+    content = bytearray(saved(STEPS, format))
+    for _ in range(data.draw(st.integers(1, 8))):
+        content[data.draw(st.integers(0, len(content) - 1))] = data.draw(st.integers(0, 255))
+    path.write_bytes(content[: data.draw(st.sampled_from([None, None, 20, 1000]))])
+    with contextlib.suppress(InputError):
+        read_log(path)
+
+
+@pytest.mark.parametrize("sample", [STEPS, DUMP, {"reward": np.ones(3), "obs": np.ones((3, 2))}])
+@seeded
+@given(data=st.data())
+def test_sound_files_with_wrong_arrays(path, sample, data):
+    changes = data.draw(st.dictionaries(st.sampled_from(list(sample)), st.none() | any_array))
+    arrays = {key: each for key, each in (sample | changes).items() if each is not None}
+    path.write_bytes(saved(arrays, "npz"))
+    for source in (path, arrays):
+        with contextlib.suppress(InputError):
+            read_log(source)
 
 
 @seeded

@@ -30,7 +30,7 @@ def _role_and_names(
     "--policy",
     metavar="POLICY",
     required=True,
-    help="A table file, a folder from `offpolicy ppo`, uniform or always:ACTION.",
+    help="A table file, a folder from `offpolicy ppo`, uniform, always:ACTION or rule:SQL.",
 )
 @click.option("--episodes", default=1000, show_default=True, help="How many to play.")
 @max_steps

@@ -32,7 +32,7 @@ _judging = options.together(
     click.option(
         "--features",
         metavar="A,B",
-        help="Columns to fit rewards or the behavior to.",
+        help="Columns that describe the state, for a model or an estimated behavior: 'obs_*'.",
         **options.JOINED,
     ),
     options.return_range,

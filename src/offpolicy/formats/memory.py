@@ -1,5 +1,6 @@
 """Frames and dicts of arrays, taken as they are wherever Polars can share their memory."""
 
+import math
 import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,8 +10,9 @@ import numpy as np
 import polars as pl
 
 from offpolicy.formats.header import Columns, check_names, columns_for
+from offpolicy.formats.limits import check_elements
 from offpolicy.support.errors import InputError
-from offpolicy.support.roles import ROLE_OF, plain_name
+from offpolicy.support.roles import OBSERVATION_NAMES, ROLE_OF, plain_name
 from offpolicy.support.tensors import to_numpy
 
 
@@ -66,21 +68,44 @@ def from_rows(rows: Sequence[Any], name: str) -> pl.DataFrame:
 
 
 def from_arrays(arrays: Mapping[Any, Any], name: str) -> pl.DataFrame:
-    """Columns that are all flat, or all indexed [episode, step]."""
+    """Columns indexed [row] or [episode, step]. A vector `obs` gives `obs_0`, `obs_1`, ..."""
     names = [str(key) for key in arrays]
     check_names(name, names)
     values = [_array(key, value) for key, value in zip(names, arrays.values(), strict=True)]
     shapes = [value.shape if isinstance(value, np.ndarray) else (len(value),) for value in values]
-    if len(set(shapes)) > 1 or any(len(shape) > 2 for shape in shapes):
-        found = ", ".join(f"{key} {shape}" for key, shape in zip(names, shapes, strict=True))
-        raise InputError(
-            f"The arrays of {name} must have one shape, either [rows] or [episode, step]: {found}."
-        )
-    columns = [series(key, value) for key, value in zip(names, values, strict=True)]
-    if shapes and len(shapes[0]) == 2:
+    steps = _shape_of_steps(dict(zip(names, shapes, strict=True)), name)
+    columns = []
+    for key, value, shape in zip(names, values, shapes, strict=True):
+        line = shape[len(steps) :]
+        check_elements(f"{name}: {key!r}", line)
+        if not line or (math.prod(line) == 1 and plain_name(key) not in OBSERVATION_NAMES):
+            columns.append(series(key, value))
+        else:
+            parts = value.reshape(math.prod(steps), math.prod(line)).T
+            columns += [series(f"{key}_{i}", part) for i, part in enumerate(parts)]
+    check_names(name, [column.name for column in columns])
+    if len(steps) == 2:
         given = {ROLE_OF.get(plain_name(key)) for key in names}
-        columns += [c for c in episodes_and_steps(*shapes[0]) if c.name not in given]
+        columns += [c for c in episodes_and_steps(*steps) if c.name not in given]
     return pl.DataFrame(columns)
+
+
+def _shape_of_steps(shapes: Mapping[str, tuple[int, ...]], name: str) -> tuple[int, ...]:
+    """(rows,) or (episodes, steps), with which every array's shape begins."""
+    steps = min(shapes.values(), key=lambda shape: (len(shape), shape), default=())
+    is_shared = all(shape[: len(steps)] == steps for shape in shapes.values())
+    if len(steps) > 1 and steps[-1] == 1 and not is_shared:
+        steps = steps[:-1]  # Rewards as a column vector, beside wider observations.
+    for key, shape in shapes.items():
+        may_be_vector = ROLE_OF.get(plain_name(key)) in (None, "state", "action")
+        is_single = math.prod(shape[len(steps) :]) == 1
+        if len(steps) > 2 or shape[: len(steps)] != steps or not (is_single or may_be_vector):
+            found = ", ".join(f"{each} {its}" for each, its in shapes.items())
+            raise InputError(
+                f"The arrays of {name} must have one shape, either [rows] or [episode, step], "
+                f"with further axes only for vectors such as observations: {found}."
+            )
+    return steps
 
 
 def episodes_and_steps(episodes: int, steps: int) -> list[pl.Series]:

@@ -8,7 +8,7 @@ from typing import Any
 
 import polars as pl
 
-from offpolicy.formats import bandit_packages, memory, recognition
+from offpolicy.formats import bandit_packages, d3rlpy, memory, recognition, transitions
 from offpolicy.formats.currencies import check_one_currency
 from offpolicy.formats.decimal_marks import with_plain_text_cells
 from offpolicy.formats.encodings import checked_encoding
@@ -16,6 +16,7 @@ from offpolicy.formats.failures import explained, reading
 from offpolicy.formats.file import File, check_held
 from offpolicy.formats.header import Columns
 from offpolicy.formats.limits import MAX_POLICY_CELLS
+from offpolicy.formats.list_columns import with_observation_columns
 from offpolicy.formats.paths import expand
 from offpolicy.formats.recognition import FORMATS
 from offpolicy.formats.rllib import one_hot, rewrites
@@ -36,16 +37,20 @@ def open_tables(
 ) -> list[Table]:
     """A log's tables, one for each file or frame. Files are scanned, not read, where they can be.
 
-    `source` is a path, glob, folder or URL, a frame, a dict of arrays, a list of these, or a list
-    of row dicts. `format` is one of FORMATS; without it, each file's content decides. `columns`
-    maps roles to the user's names, by which a header is found under its title. `encoding` is that
-    of the text files that are not UTF-8.
+    `source` is a path, glob, folder or URL, a frame, a dict of arrays, a library's data set, a
+    list of these, or a list of row dicts. `format` is one of FORMATS; without it, each file's
+    content decides. `columns` maps roles to the user's names, by which a header is found under its
+    title. `encoding` is that of the text files that are not UTF-8.
     """
     check_fork()
     format, encoding, columns = _checked_format(format), checked_encoding(encoding), columns or {}
     sources = list(source) if isinstance(source, list | tuple) else [source]
     if all(isinstance(item, str | os.PathLike) for item in sources):
         tables = _from_files(expand(sources), format, columns, encoding)
+    elif (episodes := d3rlpy.episodes_in(source)) is not None:
+        tables = [d3rlpy.from_episodes(episodes, "the log", columns)]
+    elif transitions.are_transitions(sources[0], columns):
+        tables = [transitions.from_dicts(sources, "the log", columns)]
     elif memory.are_rows(sources, columns):
         tables = [_from_memory(memory.from_rows(sources, "the log"), "the log", columns)]
     elif len(sources) == 1:
@@ -53,6 +58,7 @@ def open_tables(
     else:
         numbered = enumerate(sources, 1)
         tables = [_from_memory(item, f"table {i} of the log", columns) for i, item in numbered]
+    tables = [with_observation_columns(table, columns) for table in tables]
     check_one_currency(tables, columns)
     return [with_plain_text_cells(table, columns) for table in tables]
 
@@ -140,6 +146,8 @@ def _from_file(
 def _from_memory(source: Any, name: str, columns: Columns) -> Table:
     if isinstance(source, Mapping) and (table := bandit_packages.from_dict(source, name)):
         return table
+    if (episodes := d3rlpy.episodes_in(source)) is not None:
+        return d3rlpy.from_episodes(episodes, name, columns)
     if hasattr(source, "iterate_episodes"):
         from offpolicy.formats import minari
 

@@ -1,6 +1,7 @@
 """Which format a file is in, judged by its content, and who reads it."""
 
 import re
+import struct
 from importlib import import_module
 from pathlib import PurePosixPath
 
@@ -22,6 +23,8 @@ _READERS = {
     "parquet": ("columnar", "read_parquet"),
     "arrow": ("columnar", "read_arrow"),
     "excel": ("excel", "read"),
+    "hdf5": ("array_files", "read_hdf5"),
+    "npz": ("array_files", "read_npz"),
     "vw-cb": ("vw.text", "read_cb"),
     "vw-cb-adf": ("vw.text", "read_cb_adf"),
     "vw-json": ("vw.json", "read"),
@@ -32,6 +35,7 @@ _READERS = {
 FORMATS = (*_READERS, "minari", "obd")
 
 _BY_MAGIC = {
+    b"\x89HDF": "hdf5",
     b"PAR1": "parquet",
     b"ARROW1": "arrow",
     ARROW_STREAM: "arrow",
@@ -40,7 +44,6 @@ _BY_MAGIC = {
 }
 _REFUSED = {
     (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"): "a pickle, which could run any code",
-    (b"\x89HDF",): "an HDF5 file without the metadata.json of a Minari data set",
     (b"\x93NUMPY",): "a NumPy array, which has no column names",
     (b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"BZh9"): "compressed by something other than gzip",
     (b"SQLite f",): "an SQLite database",
@@ -50,7 +53,11 @@ _BY_SUFFIX = {
     **dict.fromkeys((".parquet", ".pq"), "parquet"),
     **dict.fromkeys((".arrow", ".ipc", ".feather"), "arrow"),
     **dict.fromkeys((".xlsx", ".xls"), "excel"),
+    **dict.fromkeys((".hdf5", ".h5"), "hdf5"),
+    ".npz": "npz",
 }
+# Both a workbook and a NumPy archive are zip files, which start with their first member's name.
+_ZIP_HEADER = struct.Struct("<4s22xH2x")
 
 # JSON under a comment is still JSON, whose reader will say that it has none.
 _JSON = re.compile(rb'((#|//|```)[^\n]*\n\s*)*+(\{\s*["}]|\[\s*[{\]])')
@@ -75,7 +82,7 @@ def is_recording(types: pl.Schema) -> bool:
 
 
 def _read_as(format: str, file: File, columns: Columns) -> Table:
-    if format not in (*_BY_MAGIC.values(), "rllib-parquet"):
+    if format not in (*_BY_MAGIC.values(), "npz", "rllib-parquet"):
         file = readable_start(file)
     elif format == "excel" and file.remote:
         raise InputError(f"Workbooks are read from local files only. Download {file.name} first.")
@@ -90,7 +97,16 @@ def binary_format(file: File) -> str | None:
     for magics, what in _REFUSED.items():
         if file.magic.startswith(magics):
             raise InputError(f"{file.name} is {what}. Save the table as CSV or Parquet.")
+    if file.magic.startswith(b"PK") and _first_member(file).endswith(b".npy"):
+        return "npz"
     return next((name for magic, name in _BY_MAGIC.items() if file.magic.startswith(magic)), None)
+
+
+def _first_member(file: File) -> bytes:
+    with file.open() as stream:
+        header = stream.read(_ZIP_HEADER.size).ljust(_ZIP_HEADER.size, b"\0")
+        signature, length = _ZIP_HEADER.unpack(header)
+        return stream.read(length) if signature == b"PK\x03\x04" else b""
 
 
 def _text_format(file: File) -> str:

@@ -36,6 +36,8 @@ class Table:
     """The format holds one-step episodes, whatever its columns suggest."""
     global_ids: bool = False
     """The format's episode ids mean the same in every file, with or without a step column."""
+    numbers_episodes: bool = False
+    """The reader split the episodes at their endings, and numbered them within this table."""
     density: bool = False
     """The format's probabilities are densities of continuous actions."""
     size: int | None = None

@@ -6,12 +6,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from offpolicy.formats.limits import MAX_ELEMENTS
 from offpolicy.formats.memory import series
 from offpolicy.support.arrays import Array
 from offpolicy.support.tensors import to_numpy
-
-# Longer observations are images or the like. Sampling does not need them, so they are left out.
-MAX_ELEMENTS = 1024
 
 
 def vector_columns(prefix: str, values: Any) -> dict[str, Array]:
@@ -25,6 +23,7 @@ def vector_columns(prefix: str, values: Any) -> dict[str, Array]:
         array = to_numpy(values)
     except ValueError:  # sequences of varying length fit no columns
         return {}
+    # Sampling does not need images, so they are left out.
     if array.ndim == 0 or array.size == 0 or array.size > MAX_ELEMENTS * len(array):
         return {}
     if array.ndim == 1:

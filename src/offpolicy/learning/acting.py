@@ -57,6 +57,19 @@ def playable(policy: NetworkPolicy, env: Env) -> Callable[[Array], list[Any]]:
     return clipped
 
 
+def within_bounds(env: Env) -> Callable[[Array], Array]:
+    """A function from one action's numbers to the action that the environment's Box takes."""
+    space = env.action_space
+    assert isinstance(space, gym.spaces.Box)
+
+    def clipped(action: Array) -> Array:
+        if not np.isfinite(action).all():
+            raise InputError(f"The policy gave the action {action.ravel()}, which is not finite.")
+        return action.reshape(space.shape).clip(space.low, space.high).astype(space.dtype)
+
+    return clipped
+
+
 def check_finite(env: Env, what: str, *arrays: Any) -> None:
     if not all(np.isfinite(array).all() for array in arrays):
         raise InputError(f"{name_of(env)} gave {what} that is NaN or infinite.")

@@ -35,7 +35,8 @@ def collect(
     Args:
         env: A Gymnasium id, an environment, or a function that makes one.
         policy: A table, array or dict; "uniform" or "always:ACTION"; a PPO policy or its folder;
-            or a function from a frame (`step`, and `state` or `obs_0`, ...) to [rows, actions].
+            a function from a frame (`step`, and `state` or `obs_0`, ...) to [rows, actions] or
+            to a PyTorch distribution; `rule` or `log_prob`; or a Stable-Baselines3 model.
         episodes: How many to play.
         seed: For the environment and the policy. The same seed gives the same log.
         max_steps: Episodes are cut off here, and marked truncated. It takes the place of the
@@ -45,7 +46,7 @@ def collect(
 
     Returns:
         A log with episode, step, state and/or obs_0, ..., action and behavior_prob (if continuous,
-        action_0, ... and behavior_logp), reward, terminated and truncated.
+        action_0, ... and, but for a rule, behavior_logp), reward, terminated and truncated.
     """
     check_fork()
     episodes, seed = whole_number("episodes", episodes, 1), checked_seed(seed)
@@ -69,7 +70,7 @@ def collect(
             advance(played.episodes)
     # An environment pays step by step, even if an episode's rewards are all alike.
     roles: Columns = {"outcome": "", "state": parts} if parts else {"outcome": ""}
-    return read_log(pl.concat(frames, rechunk=True), columns=roles)
+    return read_log(pl.concat(frames, rechunk=True), columns=roles, density=not player.actions)
 
 
 def _state_parts(columns: Columns) -> list[str]:

@@ -206,7 +206,7 @@ class Files:
             outcomes=found[0].outcomes,
             density=options.density or any(table.density for table in tables),
             one_step=options.one_step or all(table.one_step for table in tables),
-            episode_ids=options.episode_ids or ("global" if tables[0].global_ids else None),
+            episode_ids=_episode_ids(tables, options.episode_ids),
             notes=tuple(dict.fromkeys(note for table in tables for note in table.notes)),
             skipped=sum(table.skipped for table in tables),
             options=replace(options, wanted=None, engine=None),
@@ -268,6 +268,12 @@ def traced(frame: pl.LazyFrame, layout: Layout, file: int) -> pl.LazyFrame:
 def naming(role: str, column: str) -> str:
     """The option that gives a column a role, as it can be pasted into a shell."""
     return f"--column {shlex.quote(f'{role}={column}')}"
+
+
+def _episode_ids(tables: Sequence[Table], chosen: EpisodeIds | None) -> EpisodeIds | None:
+    if all(table.numbers_episodes for table in tables):
+        return "per-file" if len(tables) > 1 else None
+    return chosen or ("global" if tables[0].global_ids else None)
 
 
 def _header(schema: pl.Schema) -> tuple[str, ...]:

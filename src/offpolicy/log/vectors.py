@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
+from offpolicy.formats.list_columns import ITEM
 from offpolicy.log import cells
 from offpolicy.log.rows import Rows
 from offpolicy.support.arrays import Array, Floats
 
 _OPENS_A_LIST = r"^\s*[(\[].*[,\s].*[)\]]\s*$|^\s*\["
-_ITEM = r"[^\s,()\[\]]+"
 
 
 def as_lists(column: pl.Series) -> pl.Series:
@@ -18,7 +18,7 @@ def as_lists(column: pl.Series) -> pl.Series:
     if isinstance(column.dtype, pl.Array):
         return column.arr.to_list()
     if column.dtype == pl.String and column.str.contains(_OPENS_A_LIST).any():
-        return column.str.extract_all(_ITEM)
+        return column.str.extract_all(ITEM)
     return column
 
 

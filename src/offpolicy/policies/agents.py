@@ -17,6 +17,7 @@ from offpolicy.log.vectors import finite_array
 from offpolicy.policies.stochastic import Normals, understood
 from offpolicy.support.arrays import Array
 from offpolicy.support.errors import InputError, counted, listing
+from offpolicy.support.roles import OBSERVATION_NAMES
 from offpolicy.support.tensors import to_numpy
 
 # Rows go through an agent this many at a time, which bounds the memory of its hidden layers.
@@ -45,7 +46,8 @@ def as_stochastic(form: Any) -> Any:
 
 def observations(rows: pl.DataFrame, shape: tuple[int, ...] | None = None) -> Array:
     """[row, *shape], from `obs_0`, `obs_1`, ..., or from `state` where there are none."""
-    names = numbered("obs", rows.columns)
+    families = (numbered(stem, rows.columns) for stem in OBSERVATION_NAMES)
+    names = next(filter(None, families), list[str]())
     if "state" in rows.columns and (not names or shape == ()):
         names = ["state"]
     if not names or (shape is not None and len(names) != math.prod(shape)):

@@ -51,18 +51,21 @@ class Constant:
         numbers = cells.parse_numbers(pl.Series(text.strip("()[] ").split(","))).to_numpy()
         if not np.isfinite(numbers).all():
             raise InputError(
-                f"The log's actions are continuous, so always:{text} needs a number, as in "
+                f"The actions are continuous, so always:{text} needs a number, as in "
                 "always:0.5, or one for each part of an action, as in always:0.5,-1."
             )
         return Constant(tuple(numbers.tolist()))
 
     def draws(self, log: Log, parts: int) -> Floats:
+        return np.broadcast_to(self.with_parts(parts), (log.steps, 1, parts))
+
+    def with_parts(self, parts: int) -> Floats:
         if len(self.action) not in (1, parts):
             raise InputError(
-                f"'always:' has {len(self.action)} numbers, but the log's actions have "
+                f"'always:' has {len(self.action)} numbers, but an action has "
                 f"{counted(parts, 'part')}. Write decimals with a point."
             )
-        return np.broadcast_to(np.array(self.action), (log.steps, 1, parts))
+        return np.broadcast_to(np.array(self.action), parts)
 
 
 @dataclass(frozen=True)
@@ -137,7 +140,7 @@ def as_amounts(answer: Any, name: str) -> Floats:
         values = np.asarray(to_numpy(answer), np.float64)
     except (TypeError, ValueError) as error:
         raise InputError(
-            f"The log's actions are continuous, so {name} must give an array of numbers."
+            f"The actions are continuous, so {name} must give an array of numbers."
         ) from error
     return np.atleast_1d(values)
 

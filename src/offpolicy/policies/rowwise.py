@@ -29,7 +29,7 @@ _FIRST_LOOK = 1024
 _EXACT_SUM = 1e-12
 # In float32, the logarithm of a probability of 1 can come out this far above 0.
 _ROUNDED_LOGARITHM = 1e-6
-_IF_LOGARITHMS = "If these are logarithms, wrap the policy in op.log_prob(...)."
+IF_LOGARITHMS = "If these are logarithms, wrap the policy in op.log_prob(...)."
 _IF_DENSITIES = "If the actions are continuous, pass --density (density=True)."
 
 
@@ -323,7 +323,7 @@ def _from_answer(
         return distributions(values, actions, log, name, behavior)
     column, locate = pl.Series("NAME", values), locator(log, name)
     if values.min() < 0 and not is_whole(values):
-        advice = f"is negative. {_IF_LOGARITHMS} If they are actions, wrap it in op.rule(...)."
+        advice = f"is negative. {IF_LOGARITHMS} If they are actions, wrap it in op.rule(...)."
         cells.refuse(values < 0, column, locate, advice)
     return _of_logged_actions(policy, column, locate, log, behavior)
 
@@ -404,7 +404,7 @@ def distributions(
     bad = doubtful[~within_rounding(totals[doubtful], row_of, matrix[doubtful].ravel())]
     if len(bad) or matrix.min() < 0:
         row = int(bad[0] if len(bad) else matrix.min(axis=1).argmin())
-        advice = f" {_IF_LOGARITHMS}" if matrix.max() <= 0 and totals[row] < 0 else ""
+        advice = f" {IF_LOGARITHMS}" if matrix.max() <= 0 and totals[row] < 0 else ""
         raise InputError(
             f"{log.rows.place(row)}: the probabilities from {name} sum to {totals[row]:.6g}, and "
             f"the least is {matrix[row].min():.6g}. They must lie in [0, 1] and sum to 1.{advice}"

@@ -40,6 +40,9 @@ SPELLINGS: dict[str, tuple[str, ...]] = {
 
 ROLE_OF = {spelling: role for role, spellings in SPELLINGS.items() for spelling in spellings}
 
+# What a column of lists is called, if each of their numbers is to have a column.
+OBSERVATION_NAMES = ("obs", "observation", "observations")
+
 # What the probability column of a policy table may be called.
 PROBABILITY_NAMES = ("prob", "probability", "p", "target_prob", "behavior_prob", "behaviour_prob")
 

@@ -10,6 +10,7 @@ import polars as pl
 from offpolicy.formats.columnar import read_parquet
 from offpolicy.formats.file import File
 from offpolicy.formats.header import Columns
+from offpolicy.formats.limits import MAX_ELEMENTS
 from offpolicy.formats.rllib.steps import (
     MULTI_AGENT,
     joined,
@@ -19,7 +20,7 @@ from offpolicy.formats.rllib.steps import (
     with_one_probability,
 )
 from offpolicy.formats.table import Table
-from offpolicy.formats.vectors import MAX_ELEMENTS, by_key
+from offpolicy.formats.vectors import by_key
 from offpolicy.support.errors import InputError, listing
 
 

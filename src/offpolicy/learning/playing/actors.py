@@ -9,10 +9,12 @@ import numpy as np
 import polars as pl
 from gymnasium import spaces
 
-from offpolicy.learning.acting import playable
+from offpolicy.learning.acting import playable, within_bounds
 from offpolicy.learning.environments import Env
 from offpolicy.learning.playing.observations import Observation
+from offpolicy.learning.playing.player import Player
 from offpolicy.policies.network import NetworkPolicy
+from offpolicy.policies.stochastic import Densities
 from offpolicy.support.arrays import Array
 
 # Spreads the cost of a call to NumPy over many steps, and wastes little on a short run.
@@ -79,6 +81,44 @@ class UniformBoxActor:
     def drain(self, observed: dict[str, Any]) -> dict[str, Array]:
         actions = _emptied(self._actions).astype(np.float64)
         return {**_numbered(actions), "behavior_logp": np.full(len(actions), self._log_density)}
+
+
+class AmountsActor:
+    """Plays the continuous actions that a policy gives without a density."""
+
+    def __init__(self, draws: Callable[[Observation, int], Array], player: Player) -> None:
+        self._draws, self._rng = draws, player.rng
+        self._playable = within_bounds(player.env)
+        self._actions: list[Array] = []
+
+    def act(self, seen: Observation, step: int) -> Array:
+        draws = self._draws(seen, step)
+        self._actions.append(draws[self._rng.integers(len(draws))])
+        return self._playable(self._actions[-1])
+
+    def drain(self, observed: dict[str, Any]) -> dict[str, Array]:
+        return _numbered(_emptied(self._actions))
+
+
+class DensityActor:
+    """Draws continuous actions from given distributions, and logs them before clipping."""
+
+    def __init__(self, densities: Callable[[Observation, int], Densities], player: Player) -> None:
+        self._densities, self._rng = densities, player.rng
+        self._playable = within_bounds(player.env)
+        self._actions, self._log_densities = list[Array](), list[float]()
+
+    def act(self, seen: Observation, step: int) -> Array:
+        densities = self._densities(seen, step)
+        noise = self._rng.standard_normal((1, *densities.shape))
+        action = densities.draws(1, lambda: noise, int(self._rng.integers(2**63)))[0]
+        self._actions.append(action)
+        self._log_densities.append(densities.log_density(action)[0])
+        return self._playable(action)
+
+    def drain(self, observed: dict[str, Any]) -> dict[str, Array]:
+        actions = _numbered(_emptied(self._actions))
+        return {**actions, "behavior_logp": _emptied(self._log_densities)}
 
 
 class NetworkActor:

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 from gymnasium import Space, spaces
 
-from offpolicy.formats.vectors import MAX_ELEMENTS
+from offpolicy.formats.limits import MAX_ELEMENTS
 from offpolicy.support.errors import InputError, listing
 from offpolicy.support.roles import ROLE_OF, plain_name
 

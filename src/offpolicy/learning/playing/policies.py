@@ -1,9 +1,9 @@
 """From a policy in any of its forms to an actor in one environment."""
 
+import math
 import os
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,8 @@ from offpolicy.formats import open_tables
 from offpolicy.learning.environments import spaces_of
 from offpolicy.learning.playing.actors import (
     Actor,
+    AmountsActor,
+    DensityActor,
     DiscreteActor,
     Distribution,
     Distributions,
@@ -25,11 +27,15 @@ from offpolicy.learning.playing.player import Player
 from offpolicy.log.cells import as_text
 from offpolicy.log.labels import keys_of, match
 from offpolicy.log.layout import Layout, ReadOptions, lay_out
-from offpolicy.policies import rowwise
+from offpolicy.policies import amounts, rowwise
 from offpolicy.policies.forms import parse
+from offpolicy.policies.functions import RowFunction, ask
 from offpolicy.policies.network import NetworkPolicy
+from offpolicy.policies.propensities import Policy
+from offpolicy.policies.stochastic import Densities, check_shape, understood
 from offpolicy.policies.table import PolicyTable, within_rounding
 from offpolicy.policies.tabulate import as_array
+from offpolicy.support.arrays import Array
 from offpolicy.support.errors import InputError, listing
 
 # Pairs of state and step for which a function's answer is kept: some tens of MB, against a call.
@@ -60,13 +66,13 @@ def actor_for(form: Any, player: Player) -> Actor:
     if isinstance(policy, rowwise.Network):
         return NetworkActor(_fitting(policy.network, player), player.env, player.rng)
     if is_real:
-        raise InputError(f"{player.name} has continuous actions: give 'uniform' or a PPO policy.")
+        return _continuous_actor(policy, player)
     if isinstance(policy, rowwise.UniformOver) and policy.count == len(player.actions):
         return actor_for("uniform", player)
     if isinstance(policy, PolicyTable):
         return DiscreteActor(_from_table(policy, player), player.rng)
     if isinstance(policy, rowwise.Function):
-        return DiscreteActor(_from_function(policy.function, player), player.rng)
+        return DiscreteActor(_from_function(policy, player), player.rng)
     raise InputError(
         f"This policy cannot choose among the {len(player.actions):,} actions of {player.name}. "
         "Give a function, a PPO policy, uniform, always:ACTION"
@@ -158,19 +164,62 @@ def _from_table(table: PolicyTable, player: Player) -> Distributions:
     return lambda seen, _: of_state(seen)
 
 
-def _from_function(function: Callable[[pl.DataFrame], Any], player: Player) -> Distributions:
+def _continuous_actor(policy: Policy, player: Player) -> Actor:
+    parts = math.prod(player.env.action_space.shape or ())
+    source = policy.source if isinstance(policy, amounts.Amounts) else None
+    if isinstance(source, amounts.Constant):
+        action = source.with_parts(parts)[None]
+        return AmountsActor(lambda _, __: action, player)
+    if isinstance(source, amounts.Computed):
+        return AmountsActor(partial(_draws, source, parts, player), player)
+    if isinstance(policy, rowwise.Function):
+        return DensityActor(partial(_densities, policy, parts, player), player)
+    raise _cannot_act(player)
+
+
+def _cannot_act(player: Player) -> InputError:
+    return InputError(
+        f"{player.name} has continuous actions: give 'uniform', always:NUMBER, a PPO policy, a "
+        "function that returns a PyTorch distribution, or op.rule(...) for the action to take."
+    )
+
+
+def _draws(
+    source: amounts.Computed, parts: int, player: Player, seen: Observation, step: int
+) -> Array:
+    answer = _answer(source.function, source.name, player, seen, step)
+    actions = amounts.as_amounts(answer, source.name)
+    return np.asarray(amounts.shaped(actions, 1, parts, source.name)[0])
+
+
+def _densities(
+    policy: rowwise.Function, parts: int, player: Player, seen: Observation, step: int
+) -> Densities:
+    answer = understood(_answer(policy.function, policy.name, player, seen, step))
+    if not isinstance(answer, Densities):
+        raise _cannot_act(player)
+    check_shape(answer, 1, parts, policy.name)
+    return answer
+
+
+def _answer(function: RowFunction, name: str, player: Player, seen: Observation, step: int) -> Any:
     """The function is shown one row at a time: `step`, and what the environment shows."""
+    row = player.observations.row(seen, step)
+    try:
+        return ask(function, row)
+    except pl.exceptions.ColumnNotFoundError as error:
+        raise InputError(
+            f"To act, {name} can read only the columns {listing(row.columns)}: {error}"
+        ) from error
+
+
+def _from_function(policy: rowwise.Function, player: Player) -> Distributions:
     name, count = "the policy function", len(player.actions)
     named = cache(lambda header: _as_offered(keys_of(header), player, f"The answer of {name}"))
 
-    def ask(seen: Observation, step: int) -> Distribution:
-        row = player.observations.row(seen, step)
-        try:
-            answer = function(row)
-        except pl.exceptions.ColumnNotFoundError as error:
-            raise InputError(
-                f"To act, {name} can read only the columns {listing(row.columns)}: {error}"
-            ) from error
+    def at(seen: Observation, step: int) -> Distribution:
+        given = _answer(policy.function, name, player, seen, step)
+        answer = understood(given)
         actions = named(tuple(answer.columns)) if hasattr(answer, "columns") else player.actions
         values = as_array(answer, f"The answer of {name}")
         if values.shape != (1, len(actions)):
@@ -178,20 +227,23 @@ def _from_function(function: Callable[[pl.DataFrame], Any], player: Player) -> D
                 f"For one row, {name} gave shape {values.shape}. To act, it must give "
                 f"[rows, actions], with the probability of each of the {count:,} actions."
             )
+        if policy.in_logs and answer is given:
+            values = np.exp(values)
         probs = values[0].tolist()
         total = sum(probs)
         sums_to_one = abs(total - 1) < _SUM_TOLERANCE or within_rounding(
             np.array([total]), np.zeros(len(probs), np.int64), values[0]
         )
         if min(probs) < 0 or not sums_to_one:
+            advice = f" {rowwise.IF_LOGARITHMS}" if max(probs) <= 0 and total < 0 else ""
             raise InputError(
                 f"The probabilities from {name} sum to {total:.6g}, and the least is "
-                f"{min(probs):.6g}. They must lie in [0, 1] and sum to 1."
+                f"{min(probs):.6g}. They must lie in [0, 1] and sum to 1.{advice}"
             )
         possible = [i for i, prob in enumerate(probs) if prob > 0]
         return Distribution.of([actions[i] for i in possible], [probs[i] / total for i in possible])
 
-    return lru_cache(_REMEMBERED_ANSWERS)(ask) if player.observations.are_states else ask
+    return lru_cache(_REMEMBERED_ANSWERS)(at) if player.observations.are_states else at
 
 
 def _as_offered(labels: pl.Series, player: Player, name: str) -> list[int]:
