@@ -140,7 +140,7 @@ def test_unsound_arrays(tmp_path, change, message):
 def test_terminals_after_which_play_went_on():
     step = np.arange(100) % 20
     maze = {"observations": np.ones((100, 2)), "actions": step, "rewards": step > 15}
-    with pytest.raises(op.InputError, match="row 18.*AntMaze"):
+    with pytest.raises(op.InputError, match=r"row 18.*AntMaze"):
         op.read_log(maze | {"terminals": step > 15, "timeouts": step == 19})
     assert op.read_log(maze | {"terminals": step == 15, "timeouts": step == 19}).episodes == 10
 
@@ -159,7 +159,7 @@ class Episode:
 @dataclass
 class ReplayBuffer:
     episodes: list
-    sample_transition_batch = None
+    sample_transition_batch = transition_count = None
 
 
 EPISODES = [
@@ -179,6 +179,7 @@ def test_d3rlpy(tmp_path):
     dump = hdf5(tmp_path / "dump.h5", dumped(EPISODES))
     for source in (EPISODES, ReplayBuffer(EPISODES), dump):
         assert cells_of(source) == expected
+    assert op.read_log([ReplayBuffer(EPISODES)] * 2).episodes == 8
     many = hdf5(tmp_path / "many.h5", dumped(EPISODES * 3))
     assert cells_of(many)["reward"] == expected["reward"] * 3
     with pytest.raises(op.InputError, match="lacks some"):

@@ -209,7 +209,7 @@ def test_an_array_that_the_environment_reuses_is_copied():
         ("FrozenLake-v1", lambda rows: rows["action"], {}, "only the columns"),
         ("FrozenLake-v1", BALANCING, {}, "does not fit"),
         ("CartPole-v1", {0: {0: 1.0}}, {}, "table of states"),
-        ("Pendulum-v1", "always:0", {}, "continuous"),
+        ("Pendulum-v1", "always:left", {}, "continuous"),
     ],
 )
 def test_bad_input_is_refused(env, policy, options, message):

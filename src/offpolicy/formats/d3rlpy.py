@@ -20,11 +20,15 @@ _DUMPED = re.compile(r"(observations|actions|rewards|terminated)_(\d{1,12})(?:_(
 
 def episodes_in(source: object) -> Sequence[Any] | None:
     """The episodes of a replay buffer, or a list of them or a single one; else None."""
-    if hasattr(type(source), "sample_transition_batch"):
+    if _is_buffer(source):
         return list(source.episodes)  # type: ignore[attr-defined]
     items = source if isinstance(source, list | tuple) else [source]
     is_episode = bool(items) and hasattr(type(items[0]), "transition_count")
-    return items if is_episode else None
+    return items if is_episode and not _is_buffer(items[0]) else None
+
+
+def _is_buffer(source: object) -> bool:
+    return hasattr(type(source), "sample_transition_batch")
 
 
 def from_episodes(episodes: Sequence[Any], name: str, columns: Columns) -> Table:

@@ -188,6 +188,8 @@ def _from_rule(rule: Rule, role: str, context: Context) -> Policy:
     has_actions = "action" in context.layout.roles or context.continuous_actions
     if not has_actions and isinstance(context, Recorded):
         advice = "A rule's choice is compared with it: name it with --column action=NAME."
+        if context.layout.action_parts and context.layout.has_plain_probabilities:
+            advice += " If the actions are continuous, pass --density (density=True)."
         raise context.layout.missing("action column", advice)
     if callable(rule.source) or isinstance(rule.source, pl.Expr | str):
         return rules.computed_rule(agents.as_rule(rule.source), context)
