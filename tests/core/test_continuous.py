@@ -232,6 +232,17 @@ def test_patterns_name_features_in_counting_order():
     assert feature_names(LAYOUT, ["*"]) == ("map", "next_payday", "obs_2", "obs_10")
 
 
+def test_a_vector_goes_by_its_name_or_its_pattern():
+    arrays = {"obs": BOTH, "push": BOTH / 2, "new": -BOTH, "reward": X}
+    for source in (arrays, pl.DataFrame(arrays)):
+        for name in ("obs", "obs_*", "obs*"):
+            assert feature_names(op.read_log(source).layout, [name]) == ("obs_0", "obs_1")
+        for suffix in ("", "_*"):
+            found = scored(source, f"choice:new{suffix}", columns={"action": f"push{suffix}"})
+            assert found.draws() == approx(-BOTH[:, None])
+    assert streamed_draws(arrays | {"action": BOTH}, "choice:new") == approx(-BOTH[:, None])
+
+
 @pytest.mark.parametrize(
     "name, message",
     [

@@ -79,6 +79,16 @@ def test_files_have_their_own_episodes_on_the_command_line(tmp_path):
     assert result["episodes"] == 8 and result["value"] == approx(36 / 4)
 
 
+def test_collect_and_rllib_give_the_same_columns(tmp_path):
+    pytest.importorskip("gymnasium")
+    played = op.collect("MountainCarContinuous-v0", "always:0.5", 1, max_steps=2).layout.header
+    batch = {"type": "SampleBatch", "obs": [[1.5, 2]], "actions": [[0.5]], "rewards": [1]}
+    batch |= {"eps_id": [0], "t": [0], "terminateds": [True], "truncateds": [False]}
+    (path := tmp_path / "batches.json").write_text(json.dumps(batch))
+    arrays = STEPS | {"actions": OBSERVED[:, :1] / 20}
+    assert set(played) == set(cells_of(arrays)) == set(cells_of(path))
+
+
 def test_qlearning_dataset_has_no_timeouts():
     kept = {key: D4RL[key][~TIMEOUTS] for key in (*STEPS, "next_observations") if key != "timeouts"}
     assert cells_of(kept)["episode"] == [0, 0, 1, 1, 2, 2, 3]

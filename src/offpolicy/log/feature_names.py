@@ -4,9 +4,9 @@ import re
 from collections.abc import Sequence
 
 from offpolicy.log.layout import NO_ROLE, Layout
-from offpolicy.log.patterns import is_pattern, matching
+from offpolicy.log.patterns import columns_meant, is_pattern, vector_parts
 from offpolicy.support.errors import InputError, listing
-from offpolicy.support.roles import plain_name
+from offpolicy.support.roles import OBSERVATION_NAMES, plain_name
 
 # What is known only once the action is taken would let a fit see the answer.
 _AFTER_THE_FACT = (
@@ -25,17 +25,21 @@ def feature_names(layout: Layout, names: Sequence[str]) -> tuple[str, ...]:
     columns: list[str] = []
     for name in names:
         if (column := layout.find(name)) is not None:
-            columns.append(column)
+            columns += _as_split(column, layout)
+        elif not (meant := columns_meant(name, layout.header)):
+            what = f"column that matches {name!r}" if is_pattern(name) else f"column {name!r}"
+            raise layout.missing(f"{what} for --features", "Check its spelling.")
         elif is_pattern(name):
-            columns += _matches(name, layout, plain_header)
+            possible = _possible(name, meant, layout, plain_header)
+            columns += [part for column in possible for part in _as_split(column, layout)]
         else:
-            raise layout.missing(f"column {name!r} for --features", "Check its spelling.")
+            columns += meant
     for column in columns:
         _check_is_known_before(column, layout, plain_header)
     return tuple(dict.fromkeys(columns))
 
 
-def is_next_observation(column: str, plain_header: set[str]) -> bool:
+def _is_next_observation(column: str, plain_header: set[str]) -> bool:
     """Whether it is named like `next_obs_0`, or like `map_next` beside a column `map`."""
     name = plain_name(column)
     if _NEXT_IN_LIBRARIES.fullmatch(name):
@@ -44,17 +48,20 @@ def is_next_observation(column: str, plain_header: set[str]) -> bool:
     return present != name and (present in plain_header or bool(_OBSERVATION.fullmatch(present)))
 
 
-def _matches(pattern: str, layout: Layout, plain_header: set[str]) -> list[str]:
-    fitting = [name for name in matching(pattern, layout.header) if not name.startswith(NO_ROLE)]
-    if not fitting and (whole := layout.find(pattern.removesuffix("_*"))):
-        return [whole]  # A column of lists, or of one number.
-    if not fitting:
-        raise layout.missing(
-            f"column that matches {pattern!r} for --features", "Check the pattern."
-        )
+def _as_split(column: str, layout: Layout) -> list[str]:
+    """A column of observations gives way to its numbers, since its lists may be text."""
+    if plain_name(column) not in OBSERVATION_NAMES:
+        return [column]
+    return vector_parts(column, layout.header) or [column]
+
+
+def _possible(
+    pattern: str, fitting: list[str], layout: Layout, plain_header: set[str]
+) -> list[str]:
     other_roles = (role for role in layout.roles if role != "state")
     playing = {*layout.columns_of(*other_roles), *layout.action_parts}
-    kept = [n for n in fitting if n not in playing and not is_next_observation(n, plain_header)]
+    spare = (name for name in fitting if name not in playing and not name.startswith(NO_ROLE))
+    kept = [name for name in spare if not _is_next_observation(name, plain_header)]
     if not kept:
         raise InputError(
             f"{pattern!r} matches only {listing(fitting, 5)}, which play other roles or hold the "
@@ -69,7 +76,7 @@ def _check_is_known_before(column: str, layout: Layout, plain_header: set[str]) 
             raise InputError(
                 f"{column!r} is the log's {role} column. A feature must be known before the action."
             )
-    if is_next_observation(column, plain_header):
+    if _is_next_observation(column, plain_header):
         raise InputError(
             f"{column!r} is named like the next observation, which shows what the action led to. A "
             "feature must be known before the action: leave it out, or rename it if it was known."

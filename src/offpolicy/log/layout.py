@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple, get_args
 import polars as pl
 
 from offpolicy.formats.table import LINE, Table
-from offpolicy.log.patterns import is_pattern, matcher, matching, numbered
+from offpolicy.log.patterns import columns_meant, matcher, numbered
 from offpolicy.support.errors import InputError, listing, one_of
 from offpolicy.support.roles import ROLE_OF, SPELLINGS, plain_name
 
@@ -354,8 +354,8 @@ def _columns_named(
     found = []
     for name in names:
         column = _find(name, header)
-        may_be_several = column is None and is_pattern(name) and role in _SEVERAL_COLUMNS
-        if may_be_several and (fitting := matching(name, header)):
+        may_be_several = column is None and role in _SEVERAL_COLUMNS
+        if may_be_several and (fitting := columns_meant(name, header)):
             found += fitting
         elif column is None:
             raise InputError(

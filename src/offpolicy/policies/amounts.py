@@ -13,7 +13,7 @@ from offpolicy.log import cells
 from offpolicy.log.labels import match
 from offpolicy.log.layout import Layout
 from offpolicy.log.log import Log
-from offpolicy.log.patterns import is_pattern, matching
+from offpolicy.log.patterns import columns_meant
 from offpolicy.log.vectors import finite_array
 from offpolicy.policies.functions import RowFunction, ask, check_is_no_distribution, rows_for
 from offpolicy.policies.propensities import Propensities
@@ -80,10 +80,8 @@ class Columns:
         for name in [text] if layout.find(text) else text.split(","):
             if column := layout.find(name):
                 names.append(column)
-            elif is_pattern(name) and (columns := matching(name, layout.header)):
+            elif columns := columns_meant(name, layout.header):
                 names += columns
-            elif column := layout.find(name.removesuffix("_*")):
-                names.append(column)
             else:
                 what = f"column {name.strip()!r} for the policy's choice"
                 raise layout.missing(what, "Check its spelling.")
