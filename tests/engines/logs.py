@@ -8,7 +8,11 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import offpolicy as op
+from offpolicy.engines.opening import open_parts
 from offpolicy.formats import write_frame
+from offpolicy.log.layout import ReadOptions
+from offpolicy.scoring.groups import groups
+from offpolicy.sums.episode_sample import episode_sample
 from offpolicy.worlds import random_mdp
 
 WORLD = random_mdp(6, 3, horizon=12, ending=0.15, noise="normal")
@@ -84,3 +88,23 @@ def assert_same_refusal(log, match, call=op.evaluate, engine="stream", target=PO
         assert caught.type is op.InputError
         messages.append(str(caught.value))
     assert messages[0] == messages[1]
+
+
+def sample_of(source, most_rows, engine, **reading):
+    with open_parts(source, ReadOptions(engine=engine, **reading), whole_clusters=False) as parts:
+        return episode_sample(parts, most_rows, seed=5)
+
+
+def assert_same_sample(source, most_rows, engine="stream", **reading):
+    def facts(sample):
+        log = sample.log
+        return (
+            [log.rows.origin(row) for row in range(log.steps)],
+            [None if log.ids is None else log.ids.to_list(), log.starts.tolist()],
+            [groups(log, log.block(), 5).tolist(), log.reward.tolist()],
+            [sample.is_whole, sample.endings],
+        )
+
+    found = sample_of(source, most_rows, engine, **reading)
+    assert facts(found) == facts(sample_of(source, most_rows, "memory", **reading))
+    return found

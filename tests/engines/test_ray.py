@@ -21,6 +21,7 @@ from engines.logs import (
     assert_agrees,
     assert_same,
     assert_same_refusal,
+    assert_same_sample,
     assert_tables_agree,
     changed,
     with_blank_rows,
@@ -130,6 +131,10 @@ class TestOnTwoNodes:
         found, _ = assert_agrees(paths, engine="ray")
         assert_same(found, op.evaluate(paths, POLICY, engine="stream"))
         assert ray.is_initialized()
+
+    @pytest.mark.parametrize("log", [INTERLEAVED, ONE_STEP], ids=["interleaved", "one step"])
+    def test_the_sample_that_models_are_fitted_to(self, connection, tmp_path, log):
+        assert_same_sample(written(tmp_path, with_blank_rows(log), 2, ".csv"), 600, "ray")
 
     def test_over_ray_client_no_task_yields(self, connection, tmp_path, monkeypatch):
         def remote(function, make=distributed._remote):

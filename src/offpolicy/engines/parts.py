@@ -32,6 +32,10 @@ class Parts(Protocol):
         """The distinct actions of the whole log, as canonical labels."""
         ...
 
+    def whole_log(self) -> Log | None:
+        """None unless it is in memory."""
+        ...
+
     def reduce(
         self, task: Callable[[Log], Result], merge: Callable[[Result, Result], Result]
     ) -> Result:
