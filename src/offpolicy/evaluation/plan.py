@@ -14,10 +14,10 @@ from offpolicy.evaluation.unknown_behavior import (
     left_out_doubts,
     model_doubts,
 )
+from offpolicy.log.feature_names import feature_names
 from offpolicy.log.labels import canonical
 from offpolicy.models.clocks import TIME
 from offpolicy.models.drifting_behavior import DriftingBehavior
-from offpolicy.models.features import feature_columns
 from offpolicy.models.q_model import QSource
 from offpolicy.models.row_weights import row_counts
 from offpolicy.models.supplied_q import SuppliedQ
@@ -112,7 +112,7 @@ def _with_feature_states(parts: Parts, options: Options) -> tuple[Parts, tuple[s
     if not options.features or "state" in parts.layout.roles or not isinstance(parts, InMemory):
         return parts, ()
     log = parts.log
-    names = tuple(feature_columns(log, options.features))
+    names = feature_names(log.layout, options.features)
     frame = log.rows.frame.select(names)
     has_gaps = any(column.null_count() or column.dtype.is_nested() for column in frame)
     rows = frame.height if log.counts is None else row_counts(log).sum()

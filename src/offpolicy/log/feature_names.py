@@ -8,10 +8,13 @@ from offpolicy.log.patterns import columns_meant, is_pattern, vector_parts
 from offpolicy.support.errors import InputError, listing
 from offpolicy.support.roles import OBSERVATION_NAMES, plain_name
 
-# What is known only once the action is taken would let a fit see the answer.
+# What is known only once the action is taken would let a fit see the answer. `treatment_prob` is
+# the same whichever action is taken, so it may be a feature.
 _AFTER_THE_FACT = (
     *("action", "reward", "terminated", "truncated"),
-    *("behavior_prob", "behavior_logp", "target_prob", "target_logp"),
+    *("behavior_prob", "behavior_logp", "inverse_prob", "target_prob", "target_logp"),
+    # Logs are often thinned, or grouped, by their rewards.
+    *("sample_weight", "count"),
 )
 _NEXT = re.compile(r"^next_?|_?next$|_next(?=_)|_prime(?=_|$)|_tp1(?=_|$)|(?<=\w)['′]")
 _OBSERVATION = re.compile(r"(obs|observations?|states?|s)(_.*|\d*)")

@@ -15,7 +15,7 @@ from offpolicy.models.clocks import clock_bins
 from offpolicy.models.counted_behavior import at_least_a_trace
 from offpolicy.models.cross_fitting import FOLDS, Fold, folds, over_folds
 from offpolicy.models.drift import Contexts, followed
-from offpolicy.models.features import feature_frame, feature_matrix, without_gaps
+from offpolicy.models.features import FeatureCode
 from offpolicy.models.learners import Inputs, classify
 from offpolicy.models.row_weights import row_weights, squared_weights
 from offpolicy.policies.propensities import Propensities
@@ -81,15 +81,15 @@ class _Fitter:
     """All probabilities here are [row, action], in the log's order."""
 
     def __init__(self, log: Log, features: Sequence[str], learner: Any) -> None:
-        self._log, self._features, self._learner = log, features, learner
-        matrix = feature_matrix(log, features)
-        self._matrix = matrix if learner is None else without_gaps(matrix)
+        self._log, self._code, self._learner = log, FeatureCode.of(log, features), learner
+        matrix = self._code.matrix(log)
+        self._matrix = matrix if learner is None else self._code.filled(matrix)
         self._action = (log.actions.present.cumsum() - 1)[log.actions.codes]
         self._weights = at_least_a_trace(row_weights(log))
 
     @cached_property
     def _frame(self) -> pl.DataFrame:
-        return feature_frame(self._log, self._features)
+        return self._code.frame(self._log)
 
     def fits(self, seeds: Sequence[int], clocks: Mapping[str, Ints]) -> list[Floats]:
         """For each seed, calibrated predictions of held-out rows from the features and clocks."""

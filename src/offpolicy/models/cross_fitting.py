@@ -8,7 +8,7 @@ import numpy as np
 
 from offpolicy.log.log import Log
 from offpolicy.models.row_weights import refuse_counts, row_weights
-from offpolicy.scoring.groups import groups
+from offpolicy.scoring.groups import GROUPS, groups
 from offpolicy.support.arrays import Flags, Floats, Ints
 from offpolicy.support.errors import InputError
 from offpolicy.support.threads import in_threads
@@ -41,24 +41,54 @@ class Fold:
         return ~self.train
 
 
+@dataclass(frozen=True)
+class FoldMap:
+    """Which fit did not see an episode, in the log that was fitted to or in any larger one."""
+
+    of_group: Ints
+    """[group]: the number of the fold in which it is held out."""
+    seed: int
+
+    @staticmethod
+    def of(log: Log, seed: int) -> "FoldMap":
+        """For `folds(log, seed)`."""
+        return FoldMap.of_groups(groups(log, log.block(), seed), seed)
+
+    @staticmethod
+    def of_groups(group: Ints, seed: int) -> "FoldMap":
+        """For `folds_of_groups(group, weight, seed)`. No fit saw a group that is not among them."""
+        return FoldMap(_ranks(group) % FOLDS, seed)
+
+    def of_rows(self, log: Log) -> Ints:
+        return self.of_group[_row_groups(log, self.seed)]
+
+
 def folds(log: Log, seed: int) -> list[Fold]:
     refuse_counts(log, "Fitting to features")
-    group = np.repeat(groups(log, log.block(), seed), np.diff(log.starts))
-    return folds_of_groups(group, row_weights(log), seed)
+    return folds_of_groups(_row_groups(log, seed), row_weights(log), seed)
 
 
 def folds_of_groups(group: Ints, weight: Floats, seed: int) -> list[Fold]:
     """From each row's group and sample weight."""
-    occupied = np.cumsum(np.bincount(group) > 0)
-    if occupied[-1] < 2 * FOLDS:
-        raise TooFewToFit("There are too few episodes or clusters to fit anything to features.")
-    rank, weight = occupied[group] - 1, weight / (weight.mean() or 1.0)
+    rank, weight = _ranks(group)[group], weight / (weight.mean() or 1.0)
     found = []
     for held in range(FOLDS):
         train = rank % FOLDS != held
         validation = rank[train] // FOLDS % _VALIDATION_ONE_IN == 0
         found.append(Fold(train, validation, weight[train], seed))
     return found
+
+
+def _row_groups(log: Log, seed: int) -> Ints:
+    return np.repeat(groups(log, log.block(), seed), np.diff(log.starts))
+
+
+def _ranks(group: Ints) -> Ints:
+    """[group]: its place among those that are occupied, so that few still fill every fold."""
+    occupied = np.cumsum(np.bincount(group, minlength=GROUPS) > 0)
+    if occupied[-1] < 2 * FOLDS:
+        raise TooFewToFit("There are too few episodes or clusters to fit anything to features.")
+    return occupied - 1
 
 
 def over_folds(

@@ -1,75 +1,95 @@
-"""Feature columns as a matrix of numbers."""
+"""Feature columns as a matrix of numbers, with the same row for a row in any part of a log."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
 from offpolicy.log import cells
 from offpolicy.log.feature_names import feature_names
-from offpolicy.log.labels import canonical
-from offpolicy.log.layout import Layout
 from offpolicy.log.log import Log
-from offpolicy.models.clocks import column_of
-from offpolicy.support.arrays import Array
-
-# Each gets a column of its own, which costs time in every fit. The rest share a column of ranks.
-_MOST_CATEGORIES = 32
-_GAPS = ["", "na", "n/a", "nan", "null", "none", "?", "-"]
+from offpolicy.models.feature_kinds import Kind, kind_of, with_gaps_as_nan
+from offpolicy.support.arrays import Flags, Floats
 
 
-def feature_columns(log: Log, names: Sequence[str]) -> list[str]:
-    return list(feature_names(log.layout, names))
+@dataclass(frozen=True)
+class _Feature:
+    name: str
+    kind: Kind
+    natural: pl.DataType
+    """Its type in a frame for the user's learner."""
+
+    @staticmethod
+    def of(log: Log, name: str) -> "_Feature":
+        column = log.rows.column(name)
+        return _Feature(name, kind_of(column, log.layout), cells.natural(column).dtype)
+
+    def numbers(self, log: Log) -> Iterator[Floats]:
+        return map(with_gaps_as_nan, log.rows.read(self.name, self.kind.read))
+
+    def as_given(self, log: Log) -> pl.Series:
+        column = log.rows.column(self.name)
+        if column.dtype == pl.String == self.natural:  # Even where this part has only numbers.
+            return column.str.strip_chars().replace("", None)
+        given = cells.natural(column)
+        if given.dtype == pl.String != self.natural:
+            return pl.Series(self.name, next(self.numbers(log)), nan_to_null=True)
+        return given.cast(pl.Float64) if self.natural == pl.Float64 else given
 
 
-def feature_matrix(log: Log, names: Sequence[str]) -> Array:
-    """[row, feature], with NaN in gaps. A state that is not among the features joins them."""
-    columns = map(log.rows.column, _with_state(log, names))
-    parts = [part for column in columns for part in as_numbers(column, log.layout)]
-    matrix = np.stack(parts, dtype=np.float64).T
-    return np.where(np.isfinite(matrix), matrix, np.nan)
+@dataclass(frozen=True)
+class FeatureCode:
+    """What one log shows of its features: their kinds, their categories, their means and gaps."""
 
+    features: tuple[_Feature, ...]
+    names: tuple[str, ...]
+    """For each column of the matrix, the log's column that it came from."""
+    means: Floats
+    has_gaps: Flags
 
-def feature_frame(log: Log, names: Sequence[str]) -> pl.DataFrame:
-    """The same columns under their own names, with categories as text."""
-    return pl.DataFrame([cells.natural(log.rows.column(name)) for name in _with_state(log, names)])
+    @staticmethod
+    def of(log: Log, names: Sequence[str]) -> "FeatureCode":
+        """A state that is not among the features joins them."""
+        columns = [*feature_names(log.layout, names), *log.layout.columns_of("state")]
+        features = tuple(_Feature.of(log, name) for name in dict.fromkeys(columns))
+        sources, means, has_gaps = [], [], []
+        for feature in features:
+            for values in feature.numbers(log):
+                known = values[~np.isnan(values)]
+                sources.append(feature.name)
+                means.append(known.mean() if len(known) else 0.0)
+                has_gaps.append(len(known) < len(values))
+        return FeatureCode(features, tuple(sources), np.array(means), np.array(has_gaps, np.bool_))
 
+    @property
+    def sources(self) -> tuple[str, ...]:
+        """As `names`, for the filled matrix."""
+        return (*self.names, *(self.names[each] for each in np.flatnonzero(self.has_gaps)))
 
-def _with_state(log: Log, names: Sequence[str]) -> list[str]:
-    columns = feature_columns(log, names)
-    return columns + [name for name in log.layout.roles.get("state", ()) if name not in columns]
-
-
-def without_gaps(matrix: Array) -> Array:
-    """For learners that take no NaN: a column's mean in its gaps, and a column that marks them."""
-    gaps = np.isnan(matrix)
-    if not gaps.any():
+    def matrix(self, log: Log) -> Floats:
+        """[row, column], with NaN in gaps."""
+        matrix = np.empty((log.steps, len(self.names)), order="F")
+        columns = (values for feature in self.features for values in feature.numbers(log))
+        for place, values in enumerate(columns):
+            matrix[:, place] = values
         return matrix
-    means = np.nansum(matrix, axis=0) / np.maximum((~gaps).sum(axis=0), 1)
-    return np.column_stack([np.where(gaps, means, matrix), gaps[:, gaps.any(axis=0)]])
 
+    def filled(self, matrix: Floats) -> Floats:
+        """For learners that take no NaN: means in the gaps, then marks of the gaps.
 
-def as_numbers(column: pl.Series, layout: Layout) -> list[Array]:
-    """Numbers and dates as they are; categories as indicators of the most common, and a rank."""
-    if isinstance(column.dtype, pl.List | pl.Array):
-        items = column.cast(pl.List(pl.Float64), strict=False).list
-        return [
-            items.get(i, null_on_oob=True).to_numpy()
-            for i in range(int(items.len().to_numpy().max()))
-        ]
-    if column.dtype.is_temporal():
-        column = column.to_physical()
-    if column.dtype.is_numeric() or column.dtype == pl.Boolean:
-        return [column.cast(pl.Float64).to_numpy()]
-    if column.dtype == pl.String and (text := column_of(column, layout)).is_date and text.clocks:
-        return [text.clocks[0]]
-    labels = cells.as_text(canonical(column))
-    parsed = cells.parse_numbers(labels)
-    is_gap = labels.fill_null("").str.to_lowercase().is_in(_GAPS)
-    if column.dtype == pl.String and (parsed.is_not_null() | is_gap).all():
-        return [parsed.to_numpy()]
-    labels = labels.fill_null("").alias("label")
-    common = labels.value_counts().sort("count", "label", descending=[True, False])["label"]
-    rank = labels.replace_strict(common, np.arange(len(common))).to_numpy()
-    indicators = [rank == each for each in range(min(len(common), _MOST_CATEGORIES))]
-    return [*indicators, rank] if len(common) > _MOST_CATEGORIES else indicators
+        Only the columns that had gaps in the fitted log get a mark. With nothing to fill or mark,
+        this is the matrix itself.
+        """
+        gaps, width = np.isnan(matrix), len(self.names)
+        if not self.has_gaps.any() and not gaps.any():
+            return matrix
+        filled = np.empty((len(matrix), len(self.sources)), order="F")
+        filled[:, :width] = matrix
+        np.copyto(filled[:, :width], self.means, where=gaps)
+        filled[:, width:] = gaps[:, self.has_gaps]
+        return filled
+
+    def frame(self, log: Log) -> pl.DataFrame:
+        """The same columns under their own names, with categories as text."""
+        return pl.DataFrame([feature.as_given(log) for feature in self.features])

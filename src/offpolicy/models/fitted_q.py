@@ -12,7 +12,7 @@ from offpolicy.kernels.episodes import trace_back
 from offpolicy.log.labels import match
 from offpolicy.models.clocks import TIME, clock_bins
 from offpolicy.models.cross_fitting import FOLDS, Fold, folds, over_folds
-from offpolicy.models.features import feature_frame, feature_matrix, without_gaps
+from offpolicy.models.features import FeatureCode
 from offpolicy.models.learners import Inputs, regress
 from offpolicy.scoring.q_values import QValues
 from offpolicy.scoring.scored_log import Predictor, ScoredLog
@@ -93,15 +93,19 @@ class _Design:
         self, scored: ScoredLog, features: Sequence[str], learner: Any, by_time: bool
     ) -> None:
         log = self._log = scored.log
-        self._features, self._learner = features, learner
-        context = feature_matrix(log, features)
+        self._code, self._learner = FeatureCode.of(log, features), learner
+        context = self._code.matrix(log)
+        if learner is not None:
+            context = self._code.filled(context)
         if log.steps > log.episodes:
             context = np.column_stack([context, log.places()[1]])
         self._time = clock_bins(log).get(TIME) if by_time else None
         if self._time is not None:
             context = np.column_stack([context, self._time / self._time.max()])
-        filled = without_gaps(context)
-        self._context = context if learner is None else filled
+        self._context = filled = context
+        if learner is None:
+            own = len(self._code.means)
+            filled = np.column_stack([self._code.filled(context[:, :own]), context[:, own:]])
         linear = filled[:, :_MOST_LINEAR_FEATURES]
         standard = divide(linear - linear.mean(axis=0), linear.std(axis=0))
         standard = standard.clip(-_FARTHEST_FEATURE, _FARTHEST_FEATURE)
@@ -170,7 +174,7 @@ class _Design:
 
     @cached_property
     def _named_context(self) -> pl.DataFrame:
-        frame = feature_frame(self._log, self._features)
+        frame = self._code.frame(self._log)
         if self._time is not None and TIME not in frame.columns:
             frame = frame.with_columns(time=self._time / self._time.max())
         if self._log.steps == self._log.episodes or "step" in frame.columns:

@@ -14,7 +14,7 @@ from offpolicy.log.unused.sample import Column
 from offpolicy.models.boosting import unexplained
 from offpolicy.models.clocks import STEP, TIME, column_of, time_column
 from offpolicy.models.cross_fitting import Fold, TooFewToFit, folds_of_groups
-from offpolicy.models.features import as_numbers
+from offpolicy.models.feature_kinds import as_numbers
 from offpolicy.models.partial_tests import Adjustment, Observations
 from offpolicy.models.row_sample import RowSample
 from offpolicy.models.shapes import Shapes, ranks
