@@ -36,6 +36,10 @@ class Parts(Protocol):
         """None unless it is in memory."""
         ...
 
+    def with_state(self, names: Sequence[str]) -> "Parts":
+        """The same parts, with these columns as their state."""
+        ...
+
     def reduce(
         self, task: Callable[[Log], Result], merge: Callable[[Result, Result], Result]
     ) -> Result:
@@ -62,6 +66,9 @@ class InMemory(Recorded):
 
     def whole_log(self) -> Log:
         return self.log
+
+    def with_state(self, names: Sequence[str]) -> "InMemory":
+        return InMemory(self.log.under(self.layout.with_state(names)))
 
     def scan(self, columns: Sequence[str], work: Callable[[Rows], Result]) -> Iterator[Result]:
         yield work(self.log.rows)

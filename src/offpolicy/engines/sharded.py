@@ -1,5 +1,6 @@
 """A log that is never held whole, as parts of whole episodes. Any scheduler can run them."""
 
+import copy
 import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -47,6 +48,8 @@ class Sharded(Recorded):
     opened: OpenLog | None = None
     """What checks the log as a whole; None for one that was checked when it was read."""
     _tallied: bool = False
+    _state: tuple[str, ...] = ()
+    """Columns that became the state after the parts were found."""
 
     @property
     def most_episodes(self) -> int:
@@ -58,12 +61,19 @@ class Sharded(Recorded):
     def whole_log(self) -> None:
         return None
 
+    def with_state(self, names: Sequence[str]) -> "Sharded":
+        other = copy.copy(self)  # It keeps the grouping, which may have taken a shuffle.
+        other.layout, other._state = self.layout.with_state(names), tuple(names)
+        return other
+
     def scan(self, columns: Sequence[str], work: Callable[[Rows], Result]) -> Iterator[Result]:
         return self.scheduler.scan(self.layout, columns).map(work, "Checking the policy")
 
     def reduce(
         self, task: Callable[[Log], Result], merge: Callable[[Result, Result], Result]
     ) -> Result:
+        if self._state:
+            task = partial(_with_state, task, self._state)
         # The first pass tallies the log as well, which spares it a pass of its own.
         tallies = self.opened is not None and not self._tallied
         results = self._results(self._grouping, partial(_counted, task, tallies), "Reading")
@@ -155,6 +165,10 @@ class Sharded(Recorded):
 
 def _on_rows(task: Callable[[Log], Result], rows: Rows) -> Result:
     return task(Log(arrange(rows)))
+
+
+def _with_state(task: Callable[[Log], Result], names: Sequence[str], log: Log) -> Result:
+    return task(log.under(log.layout.with_state(names)))
 
 
 def _counted(task: Callable[[Log], Result], tallies: bool, log: Log) -> tuple[int, Tally, Result]:

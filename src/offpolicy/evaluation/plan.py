@@ -1,11 +1,12 @@
 """What is settled before the passes: the policies, an unknown behavior, and where Q comes from."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from offpolicy.diagnostics.verdict import Doubt
-from offpolicy.engines.parts import InMemory, Parts
+from offpolicy.engines.parts import Parts
+from offpolicy.evaluation.feature_states import with_feature_states
 from offpolicy.evaluation.options import Options
 from offpolicy.evaluation.unknown_behavior import (
     Estimated,
@@ -14,19 +15,12 @@ from offpolicy.evaluation.unknown_behavior import (
     left_out_doubts,
     model_doubts,
 )
-from offpolicy.log.feature_names import feature_names
-from offpolicy.log.labels import canonical
 from offpolicy.models.clocks import TIME
 from offpolicy.models.drifting_behavior import DriftingBehavior
 from offpolicy.models.q_model import QSource
-from offpolicy.models.row_weights import row_counts
 from offpolicy.models.supplied_q import SuppliedQ
 from offpolicy.policies.forms import check_has_density, is_estimate, parse, probability_columns
 from offpolicy.policies.propensities import Policy
-
-# Features whose values recur this often, on average, are states in all but name. With fewer rows
-# to a state, most pairs of state and action are unseen, and a tabular model adds nothing.
-_ROWS_PER_STATE = 25
 
 
 @dataclass(frozen=True)
@@ -58,7 +52,7 @@ def make_plan(
             check_has_density(target, "target", takes_features=True)
     supplied_q = None if options.q is None else SuppliedQ.of(options.q, parts)
     known = None if is_estimate(behavior) else parse_behavior(behavior, parts)
-    parts, state_notes = _with_feature_states(parts, options)
+    parts, state_notes = with_feature_states(parts, options.features)
     if known is None:
         logging = estimate_behavior(parts, options)
     else:
@@ -105,21 +99,3 @@ def _learned_q(options: Options, *, by_time: bool) -> QSource | None:
 
         return QLearner(options.features, options.learner, by_time)
     return None
-
-
-def _with_feature_states(parts: Parts, options: Options) -> tuple[Parts, tuple[str, ...]]:
-    """A log without states gets its features as its state, if they take few values."""
-    if not options.features or "state" in parts.layout.roles or not isinstance(parts, InMemory):
-        return parts, ()
-    log = parts.log
-    names = feature_names(log.layout, options.features)
-    frame = log.rows.frame.select(names)
-    has_gaps = any(column.null_count() or column.dtype.is_nested() for column in frame)
-    rows = frame.height if log.counts is None else row_counts(log).sum()
-    if has_gaps or (count := frame.hash_rows().n_unique()) * _ROWS_PER_STATE > rows:
-        return parts, ()
-    if any(canonical(column.unique()).null_count() for column in frame):
-        return parts, ()
-    layout = replace(log.layout, roles={**log.layout.roles, "state": names})
-    note = f"The features take only {count:,} different values, which also serve as states."
-    return InMemory(log.under(replace(layout, named=layout.named | {"state"}))), (note,)

@@ -129,6 +129,11 @@ class Layout:
         names = self.roles.get("action", ())
         return names if "action" in self.named else names[:1]
 
+    def with_state(self, names: Sequence[str]) -> "Layout":
+        """As if these columns had been named as the state."""
+        roles = {**self.roles, "state": tuple(names)}
+        return replace(self, roles=roles, named=self.named | {"state"})
+
     def columns_of(self, *roles: str) -> list[str]:
         return [name for role in roles for name in self.roles.get(role, ())]
 
