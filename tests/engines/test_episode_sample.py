@@ -1,5 +1,7 @@
 """The sample that models are fitted to."""
 
+import json
+
 import numpy as np
 import polars as pl
 import pytest
@@ -15,7 +17,7 @@ ENDED = LOG.with_columns(terminated=pl.col("episode").is_last_distinct())
 LOGS = {
     "in order": (LOG, {}),
     "interleaved": (INTERLEAVED.with_columns(episode=pl.format("e{}", "episode")), {}),
-    "reversed": (LOG.reverse(), {}),
+    "reversed": (LOG.reverse().cast({"state": pl.String}).cast({"state": pl.Categorical}), {}),
     "clusters": (LOG.with_columns(cluster=pl.col("episode") % 90), {}),
     "weights": (LOG.with_columns(sample_weight=pl.col("episode") // 100), {}),
     "endings": (ENDED.drop("episode"), {"episode_ids": "endings"}),
@@ -34,6 +36,22 @@ def test_streaming_draws_the_sample_of_memory(tmp_path, name, files, suffix, mos
     assert sample.endings.steps == frame.height
     if most_rows < frame.height:
         assert most_rows <= sample.log.steps < most_rows + 12
+
+
+@pytest.mark.parametrize("most_rows", [600, 10**6])
+def test_episodes_that_share_a_line(tmp_path, most_rows):
+    log = ENDED.select(
+        eps_id=pl.col("episode") * 7919 % 1009,
+        t="step",
+        obs="state",
+        actions="action",
+        rewards="reward",
+        dones="terminated",
+    )
+    batches = [each.to_dict(as_series=False) for each in log.iter_slices(200)]
+    batches = [{"type": "SampleBatch", **each} for each in batches]
+    (path := tmp_path / "output.json").write_text("\n".join(map(json.dumps, batches)))
+    assert assert_same_sample(path, most_rows).log.steps >= min(most_rows, LOG.height)
 
 
 def test_a_small_log_in_memory_is_its_own_sample():

@@ -9,6 +9,7 @@ from typing import Protocol, TypeVar
 import numpy as np
 import polars as pl
 
+from offpolicy.formats.table import LINE
 from offpolicy.kernels.codes import hashed_groups
 from offpolicy.log.episodes import arrange
 from offpolicy.log.layout import ROW, Layout
@@ -43,7 +44,7 @@ class EpisodeSample:
     log: Log
     """Its episodes have the ids, clusters, groups and lines that they have in the whole log."""
     is_whole: bool
-    """Nothing was left out. A log in memory is then its own sample."""
+    """Nothing was left out or put in another order. A log in memory is then its own sample."""
     episodes: Ints | None
     """For a log in memory, the numbers of these episodes in it."""
     endings: Endings
@@ -58,11 +59,11 @@ def episode_sample(parts: Reducible, most_rows: int, seed: int) -> EpisodeSample
     if (log := parts.whole_log()) is None:
         draw: _Draw = parts.reduce(partial(_Draw.of, most_rows, seed), operator.add)
         return draw.sample()
-    if log.steps <= most_rows and _has_weight(log).all():
+    if log.steps <= most_rows and _has_weight(log).all() and not _share_lines(log):
         return EpisodeSample(log, True, np.arange(log.episodes), _endings(log))
     episodes = _drawn(log, most_rows, seed)[0]
     _check_size(np.diff(log.starts)[episodes], most_rows, log.layout)
-    if len(episodes) == log.episodes:
+    if len(episodes) == log.episodes and not _share_lines(log):
         return EpisodeSample(log, True, episodes, _endings(log))
     episodes = episodes[_by_place(log.take(episodes))]
     return EpisodeSample(log.take(episodes), False, episodes, _endings(log))
@@ -100,7 +101,7 @@ class _Draw:
         return _Draw(
             hashes[kept],
             lengths[kept],
-            frame.filter(np.repeat(kept, lengths)),
+            _compacted(frame.filter(np.repeat(kept, lengths))),
             self.layout,
             self.endings + other.endings,
             self.offered + other.offered,
@@ -114,9 +115,14 @@ class _Draw:
         written = np.lexsort([rows.numbers(every), rows.positions(every)])
         # Put back as they were written, all of a log's rows are arranged as they are in memory.
         log = Log(arrange(Rows(self.frame[written], self.layout)))
-        is_whole = log.episodes == self.offered
+        is_whole = log.episodes == self.offered and not _share_lines(log)
         ordered = log if is_whole else log.take(_by_place(log))
         return EpisodeSample(ordered, is_whole, None, self.endings)
+
+
+def _compacted(frame: pl.DataFrame) -> pl.DataFrame:
+    """A copy. Filtered text still holds the buffers of every part that it came from."""
+    return pl.read_ipc(frame.rechunk().write_ipc(None).getvalue())
 
 
 def _drawn(log: Log, most_rows: int, seed: int) -> tuple[Ints, Ints]:
@@ -154,6 +160,13 @@ def _least_hashed(hashes: Ints, lengths: Ints, most_rows: int) -> Flags:
 def _by_place(log: Log) -> Ints:
     """The episodes in the order of their first rows. One line may hold several."""
     return np.lexsort([_keys(log), log.rows.positions(log.starts[:-1])])
+
+
+def _share_lines(log: Log) -> bool:
+    """Whether episodes begin on one line, as in RLlib's batches. Parts lose their order there."""
+    if log.ids is None or LINE not in log.rows.frame:
+        return False
+    return len(np.unique(log.rows.positions(log.starts[:-1]))) < log.episodes
 
 
 def _has_weight(log: Log) -> Flags:
