@@ -136,6 +136,12 @@ class TestOnTwoNodes:
     def test_the_sample_that_models_are_fitted_to(self, connection, tmp_path, log):
         assert_same_sample(written(tmp_path, with_blank_rows(log), 2, ".csv"), 600, "ray")
 
+    def test_a_behavior_estimated_from_features(self, connection, tmp_path, monkeypatch):
+        monkeypatch.setattr("offpolicy.models.classified_behavior.SAMPLE_ROWS", 1000)
+        monkeypatch.setattr(sources, "BATCH_ROWS", 2000)
+        paths = written(tmp_path, LOG.with_columns(x=pl.int_range(pl.len()).sin()), 2)
+        assert_agrees(paths, engine="ray", behavior="estimate", features="x", estimators="wis")
+
     def test_over_ray_client_no_task_yields(self, connection, tmp_path, monkeypatch):
         def remote(function, make=distributed._remote):
             assert not inspect.isgeneratorfunction(function)

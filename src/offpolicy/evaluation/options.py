@@ -93,7 +93,7 @@ class Options:
     def needs_whole_log(self) -> str | None:
         """An option in use that cannot work on a log in parts."""
         options = {
-            "--features": self.features,
+            "--features": self.features and (self.automatic or self.requires_q),
             "--guaranteed": self.guaranteed,
             "q=": self.q is not None,
         }

@@ -7,7 +7,7 @@ from functools import partial
 from shlex import quote
 
 from offpolicy.diagnostics.verdict import Doubt
-from offpolicy.engines.parts import InMemory, Parts
+from offpolicy.engines.parts import Parts
 from offpolicy.estimators.estimator import Estimator
 from offpolicy.evaluation.options import Options
 from offpolicy.log.cells import as_text
@@ -20,7 +20,7 @@ from offpolicy.models.drifting_behavior import DriftingBehavior, Grid
 from offpolicy.models.row_sample import RowSample
 from offpolicy.policies.propensities import Policy
 from offpolicy.policies.table import PolicyTable
-from offpolicy.support.errors import listing
+from offpolicy.support.errors import InputError, listing
 
 
 @dataclass(frozen=True)
@@ -41,20 +41,22 @@ def estimate_behavior(parts: Parts, options: Options) -> Estimated:
     beyond_states = any(parts.layout.find(name) not in states for name in options.features)
     if not beyond_states and not hasattr(options.learner, "predict_proba"):
         return counted_behavior(parts)[0]
-    from offpolicy.models.classified_behavior import ClassifiedBehavior
+    from offpolicy.models.classified_behavior import classified_behavior
 
-    assert isinstance(parts, InMemory)
-    fit, *refits = ClassifiedBehavior.fit(
-        parts.log, options.features, options.learner, options.seed
+    _refuse_continuous_actions(parts)
+    fits = classified_behavior(
+        parts, parts.actions(), options.features, options.learner, options.seed
     )
-    note = "The behavior policy is estimated by a classifier on the features."
-    return Estimated(
-        fit, tuple(refits), fit.clocks, (note, *_clock_notes(fit.clocks, parts.layout))
-    )
+    note = "The behavior policy is estimated by a classifier on the features"
+    if fits.sampled_rows is not None:
+        note += f", fitted to a sample of {fits.sampled_rows:,} rows"
+    notes = f"{note}.", *_clock_notes(fits.clocks, parts.layout)
+    return Estimated(fits.policy, fits.refits, fits.clocks, notes)
 
 
 def counted_behavior(parts: Parts) -> tuple[Estimated, PolicyTable]:
     """The estimate, and each action's share of its state. They are one, unless the shares drift."""
+    _refuse_continuous_actions(parts)
     counts, times = parts.reduce(_counts_and_times, _both_added)
     shares, grid, drifting = counts.fit(), Grid.by_step(counts), None
     if len(grid.steps) > 1:
@@ -70,6 +72,15 @@ def counted_behavior(parts: Parts) -> tuple[Estimated, PolicyTable]:
     note = f"The behavior policy is estimated by counting actions {where}."
     notes = note, *_clock_notes(clocks, parts.layout)
     return Estimated(drifting or shares, (), clocks, notes), shares
+
+
+def _refuse_continuous_actions(parts: Parts) -> None:
+    if parts.continuous_actions:
+        raise InputError(
+            f"The actions of {parts.layout.name} are continuous, and a behavior policy can be "
+            "estimated only for actions that are labels. Give the behavior's density, as the "
+            "column behavior_logp or as a function; or round the actions to a few levels."
+        )
 
 
 def _counts_and_times(log: Log) -> tuple[ActionCounts, Times]:

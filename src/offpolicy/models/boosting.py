@@ -5,6 +5,8 @@ in the time that obp takes.
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -53,7 +55,11 @@ def boosted(fold: Fold, x: Array, y: Array, classes: int = 0) -> Callable[[Array
     model = lightgbm.train(
         settings, train, rounds, [validation.set_reference(train)], callbacks=[stop]
     )
-    return lambda new: np.asarray(model.predict(new, num_threads=1))
+    return partial(_predicted, model)
+
+
+def _predicted(model: Any, x: Array) -> Floats:
+    return np.asarray(model.predict(x, num_threads=1))
 
 
 def unexplained(every: Sequence[Fold], x: Array, y: Floats) -> Floats:

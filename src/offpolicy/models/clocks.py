@@ -1,6 +1,7 @@
 """A row's time and step as bins that are the same in every part of a log."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 import polars as pl
@@ -159,10 +160,38 @@ class StepBins:
         return self.of_phases(step_phases(log))
 
 
+@dataclass(frozen=True)
+class Clocks:
+    """The clocks that tell some rows of one log apart, to bin it or any other part alike."""
+
+    binnings: Mapping[str, StepBins | TimeBins] = field(default_factory=dict)
+    highest: Mapping[str, int] = field(default_factory=dict)
+    """The last bin that the log occupies."""
+
+    @staticmethod
+    def of(log: Log) -> "Clocks":
+        rows_by_phase = np.bincount(step_phases(log)).astype(np.float64)
+        binnings: dict[str, StepBins | TimeBins] = {STEP: StepBins.fit(rows_by_phase)}
+        if (times := Times.of(log).bins(log.layout)) is not None:
+            binnings[TIME] = times
+        highest = {name: int(binning.of(log).max()) for name, binning in binnings.items()}
+        return Clocks(binnings, highest).only(name for name in binnings if highest[name])
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(self.binnings)
+
+    def only(self, names: Iterable[str]) -> "Clocks":
+        return Clocks({name: self.binnings[name] for name in names}, self.highest)
+
+    def bins(self, log: Log) -> dict[str, Ints]:
+        return {name: binning.of(log) for name, binning in self.binnings.items()}
+
+    def shares(self, log: Log) -> dict[str, Floats]:
+        """The bins as features, from 0 to about 1."""
+        return {name: bins / self.highest[name] for name, bins in self.bins(log).items()}
+
+
 def clock_bins(log: Log) -> dict[str, Ints]:
     """Each row's bin, on each clock that tells some rows of this whole log apart."""
-    phases = step_phases(log)
-    found = {STEP: StepBins.fit(np.bincount(phases).astype(np.float64)).of_phases(phases)}
-    if (times := Times.of(log).bins(log.layout)) is not None:
-        found[TIME] = times.of(log)
-    return {name: bins for name, bins in found.items() if bins.any()}
+    return Clocks.of(log).bins(log)

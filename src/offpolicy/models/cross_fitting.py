@@ -13,6 +13,7 @@ from offpolicy.support.arrays import Flags, Floats, Ints
 from offpolicy.support.errors import InputError
 from offpolicy.support.threads import in_threads
 
+Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 # Each fit sees two thirds of the log. More folds see more, and take that much longer.
@@ -92,7 +93,7 @@ def _ranks(group: Ints) -> Ints:
 
 
 def over_folds(
-    fit: Callable[[Fold], Result], every: Sequence[Fold], learner: Any
+    fit: Callable[[Item], Result], every: Sequence[Item], learner: Any
 ) -> Iterator[Result]:
     """Boosting runs a fold in each thread. The user's learner may not be safe in threads.
 

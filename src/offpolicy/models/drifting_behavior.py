@@ -112,12 +112,12 @@ class DriftingBehavior:
         )
         clocks = {name: bins for name, bins in ((STEP, step), (TIME, time)) if bins.any()}
         contexts = Contexts(taken, divide(squares, total)[state], clocks, state)
-        fitted, used = followed(contexts, (total / total.sum(axis=1, keepdims=True))[state])
-        if not used:
+        fitted, drift = followed(contexts, (total / total.sum(axis=1, keepdims=True))[state])
+        if not drift.clocks:
             return None
         probs = np.zeros(every.shape)
         probs[seen] = fitted
-        return DriftingBehavior(grid, probs, used)
+        return DriftingBehavior(grid, probs, drift.clocks)
 
     def score(self, log: Log, *, behavior: bool) -> Propensities:
         """For the log that it was fitted to, or some of its episodes."""

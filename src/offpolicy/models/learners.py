@@ -4,6 +4,7 @@ import copy
 import inspect
 import sys
 from collections.abc import Callable
+from functools import partial
 from importlib.util import find_spec
 from typing import Any, NamedTuple
 
@@ -31,32 +32,30 @@ class Inputs(NamedTuple):
         return Inputs(self.matrix[rows], lambda: self.frame()[rows])
 
 
+# It can be pickled if the learner can, and so sent to where a part of the log is.
 Predict = Callable[[Inputs], Floats]
 
 
 def regress(learner: Any, fold: Fold, x: Inputs, y: Floats) -> Predict:
     values = np.unique(y)
     if len(values) == 1:
-        return lambda new: np.full(len(new.matrix), values[0])
+        return partial(_constant, values[0])
     is_classifier = hasattr(learner, "predict_proba")
     if is_classifier and len(values) <= _MOST_REWARD_CLASSES:
         probabilities = classify(learner, fold, x, np.searchsorted(values, y))
-        return lambda new: probabilities(new) @ values
+        return partial(_expected, probabilities, values)
     if learner is None or is_classifier:
-        trees = boosted(fold, x.matrix, y)
-        return lambda new: trees(new.matrix)
-    predict = _fitted(learner, "predict", *_weighted(learner, fold, x, y))
-    return lambda new: predict(new).ravel()
+        return partial(_on_matrix, boosted(fold, x.matrix, y))
+    return partial(_flat, _fitted(learner, "predict", *_weighted(learner, fold, x, y)))
 
 
 def classify(learner: Any, fold: Fold, x: Inputs, y: Ints) -> Predict:
     """A function to the probabilities of y's distinct values, in ascending order."""
     classes, y = np.unique(y, return_inverse=True)
     if len(classes) == 1:
-        return lambda new: np.ones((len(new.matrix), 1))
+        return partial(_constant, np.ones(1))
     if learner is None:
-        trees = boosted(fold, x.matrix, y, len(classes))
-        return lambda new: trees(new.matrix)
+        return partial(_on_matrix, boosted(fold, x.matrix, y, len(classes)))
     return _fitted(learner, "predict_proba", *_weighted(learner, fold, x, y, classes=True))
 
 
@@ -98,7 +97,7 @@ def _fitted(learner: Any, method: str, x: Inputs, y: Array, weights: dict[str, F
         model.fit(x.matrix, y, **weights)
     except (ValueError, IndexError, KeyError, TypeError, AttributeError) as on_matrix:
         return _fitted_by_name(copy.deepcopy(learner), method, x, y, weights, on_matrix)
-    return lambda new: np.asarray(getattr(model, method)(new.matrix), np.float64)
+    return partial(_on_matrix, getattr(model, method))
 
 
 def _fitted_by_name(
@@ -112,17 +111,33 @@ def _fitted_by_name(
             f"The learner fits neither a matrix of numbers ({on_matrix}) nor a data frame with "
             f"the columns {listing(frame.columns)} ({on_frame})."
         ) from on_frame
+    return partial(_on_frame, getattr(model, method))
 
-    def predict(new: Inputs) -> Floats:
-        try:
-            return np.asarray(getattr(model, method)(_for_learner(new.frame())), np.float64)
-        except ValueError as error:
-            raise InputError(
-                f"The learner cannot predict rows that it was not fitted to: {error}. For rare "
-                "categories, give its encoder handle_unknown='ignore'."
-            ) from error
 
-    return predict
+def _constant(value: Any, new: Inputs) -> Floats:
+    return np.full((len(new.matrix), *np.shape(value)), value)
+
+
+def _expected(probabilities: Predict, values: Floats, new: Inputs) -> Floats:
+    return probabilities(new) @ values
+
+
+def _flat(predict: Predict, new: Inputs) -> Floats:
+    return predict(new).ravel()
+
+
+def _on_matrix(predict: Callable[[Array], Any], new: Inputs) -> Floats:
+    return np.asarray(predict(new.matrix), np.float64)
+
+
+def _on_frame(predict: Callable[[Any], Any], new: Inputs) -> Floats:
+    try:
+        return np.asarray(predict(_for_learner(new.frame())), np.float64)
+    except ValueError as error:
+        raise InputError(
+            f"The learner cannot predict rows that it was not fitted to: {error}. For rare "
+            "categories, give its encoder handle_unknown='ignore'."
+        ) from error
 
 
 def _for_learner(frame: pl.DataFrame) -> Any:

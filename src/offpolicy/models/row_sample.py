@@ -53,7 +53,7 @@ class RowSample:
         around = log.take(np.flatnonzero(held))
         within = around.starts[held.cumsum()[episode] - 1] + rows - log.starts[episode]
 
-        propensities, chosen = behavior.score(log, behavior=True), log.rows.take(rows)
+        propensities, chosen = behavior.score(around, behavior=True), log.rows.take(rows)
         state = pl.repeat("", len(rows), eager=True)
         if log.has("state"):
             state = as_text(log.states.keys).gather(log.states.codes[rows])
@@ -66,12 +66,12 @@ class RowSample:
             "state": state,
             "action": match(log.actions.keys, actions, "the log")[log.actions.codes[rows]],
             "phase": step_phases(around)[within],
-            "prob": propensities.probabilities(rows),
+            "prob": propensities.probabilities(within),
         }
         frame = pl.DataFrame(facts)
         columns = pl.DataFrame([_cells(chosen, name) for name in names])
         outcomes = np.stack([_outcomes(around, name, gamma)[within] for name in log.rewards], 1)
-        chances = _chances(propensities, rows, actions, frame)
+        chances = _chances(propensities, within, actions, frame)
         return RowSample(frame, columns, chances, outcomes, most)._cut()
 
     def __add__(self, other: "RowSample") -> "RowSample":
