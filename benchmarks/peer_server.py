@@ -5,6 +5,7 @@ import pickle
 import sys
 import time
 import warnings
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -106,6 +107,48 @@ def obp_with_features(context, action, reward, pscore, target, learner):
         return evaluation.estimate_policy_values(
             target[:, :, None], estimated_rewards_by_reg_model=predicted
         )
+
+    return call
+
+
+def d3rlpy_fqe(observations, actions, rewards, terminals, timeouts, target, gamma, steps):
+    """With d3rlpy's own settings. `target` is each row's action, or its probabilities of all."""
+    import d3rlpy
+    import torch
+    from d3rlpy.logging import NoopAdapterFactory
+
+    torch.set_num_threads(int(os.environ.get("OFFPOLICY_THREADS", os.cpu_count())))
+    d3rlpy.seed(0)
+    discrete = target.ndim == 2
+    row_of = {observation.tobytes(): row for row, observation in enumerate(observations)}
+    choices = torch.tensor(target, dtype=torch.float32)
+
+    def choose(batch):
+        own = choices[[row_of.get(observation.tobytes(), 0) for observation in batch.numpy()]]
+        return torch.multinomial(own, 1)[:, 0] if discrete else own[:, None]
+
+    policy = SimpleNamespace(impl=SimpleNamespace(predict_best_action=choose))
+    spaces = d3rlpy.constants.ActionSpace
+    dataset = d3rlpy.dataset.MDPDataset(
+        observations,
+        actions[:, None],
+        rewards,
+        terminals,
+        timeouts,
+        action_space=spaces.DISCRETE if discrete else spaces.CONTINUOUS,
+        action_size=target.shape[1] if discrete else 1,
+    )
+    first = np.flatnonzero(np.roll(terminals | timeouts, 1))
+
+    def call():
+        kind = d3rlpy.ope.DiscreteFQE if discrete else d3rlpy.ope.FQE
+        fqe = kind(policy, d3rlpy.ope.FQEConfig(gamma=gamma))
+        fqe.fit(dataset, steps, steps, logger_adapter=NoopAdapterFactory(), show_progress=False)
+        if not discrete:
+            return float(fqe.predict_value(observations[first], target[first, None]).mean())
+        each = range(target.shape[1])
+        q = [fqe.predict_value(observations[first], np.full(len(first), a)) for a in each]
+        return float((np.column_stack(q) * target[first]).sum(axis=1).mean())
 
     return call
 
