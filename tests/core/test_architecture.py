@@ -19,7 +19,7 @@ from offpolicy.engines import sources
 from offpolicy.engines.parts import InMemory
 from offpolicy.estimators import catalog
 from offpolicy.evaluation.cases import scored_cases
-from offpolicy.evaluation.main_pass import sum_case
+from offpolicy.evaluation.main_pass import Fits, sum_case
 from offpolicy.evaluation.model_pass import fit_models, wanted_models
 from offpolicy.evaluation.options import Options
 from offpolicy.evaluation.plan import make_plan
@@ -102,7 +102,7 @@ def test_merges_change_neither_operand_and_drop_nothing(world, log):
 
     def sums_of(half):
         own = next(scored_cases(InMemory(op.read_log(half)), plan))
-        return own.sum(lambda case: sum_case(options, None, models, case)).popitem()[1]
+        return own.sum(lambda case: sum_case(options, Fits(models), case)).popitem()[1]
 
     is_long = pl.len().over("episode") > 3
     short, long = sums_of(log.filter(~is_long)), sums_of(log.filter(is_long))

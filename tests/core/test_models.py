@@ -180,9 +180,10 @@ def test_behavior_estimated_from_features(learner):
 def test_features_that_repeat_serve_as_states(world):
     log = world.log(2000).with_columns(x=pl.col("state") / 7, y=pl.col("state") % 2)
     policy = lambda rows: world.policy[(rows["x"] * 7).round().cast(int)]  # noqa: E731
-    found = op.evaluate(log.drop("state"), policy, "estimate", features=["x", "y"]).estimates
-    expected = op.evaluate(log, world.policy, "estimate").estimates
-    assert found["model"].value == approx(expected["model"].value)
+    options = {"behavior": "estimate", "estimators": "auto,mis,wdr"}
+    found = op.evaluate(log.drop("state"), policy, features=["x", "y"], **options).estimates
+    expected = op.evaluate(log, world.policy, **options).estimates
+    assert found["mis"].value == approx(expected["mis"].value)
     assert found["wdr"].value == approx(world.value(), rel=0.08)
 
 

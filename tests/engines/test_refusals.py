@@ -95,8 +95,8 @@ def test_a_line_that_cannot_be_parsed(tmp_path):
 
 @pytest.mark.parametrize("engine", ["stream", "ray"])
 def test_options_that_need_the_whole_log_are_refused_before_it_is_opened(engine):
-    with pytest.raises(op.InputError, match=f"--features needs the whole log.*--engine {engine}"):
-        op.evaluate("no such file", POLICY, features="state", engine=engine)
+    with pytest.raises(op.InputError, match=f"--guaranteed needs the whole log.*--engine {engine}"):
+        op.evaluate("no such file", POLICY, guaranteed=True, return_range=(0, 1), engine=engine)
 
 
 def test_an_array_of_rows_loads_the_whole_log_or_is_refused(tmp_path, monkeypatch):

@@ -57,8 +57,9 @@ def evaluate(
         return_range: (low, high) that any episode can earn. By default it is taken from the log.
         guaranteed: Give an interval with a finite-sample guarantee. Needs `return_range`.
         by: A column; `result.segments` then holds the same for each of its values.
-        features: Columns to fit rewards, Q or an estimated behavior policy to.
-        learner: A scikit-learn-style model to fit them with, in place of gradient boosting.
+        features: Columns that describe the state, or a pattern such as "obs_*". Q is fitted to
+            them, as is an estimated behavior policy. With them, a log needs no probabilities.
+        learner: A scikit-learn-style model to fit them with, in place of the built-in ones.
         q: Your own action values for "dr" and "wdr", in any of a policy's forms.
         mean_range: (low, high) for the expected return of any action in any context, as in "no
             item's click rate is above 5%". It narrows the intervals of rare rewards.

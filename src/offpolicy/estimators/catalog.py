@@ -3,7 +3,14 @@
 from collections.abc import Sequence
 from typing import TypeVar
 
-from offpolicy.estimators import direct, discounting, doubly_robust, importance, marginalized
+from offpolicy.estimators import (
+    direct,
+    discounting,
+    doubly_robust,
+    fitted_q,
+    importance,
+    marginalized,
+)
 from offpolicy.estimators.estimator import RIGHT_PROBABILITIES, Description
 from offpolicy.support.errors import InputError
 
@@ -32,6 +39,7 @@ AUTO = Description(
 CLASSIC = (importance.OIS, importance.WIS, importance.PDIS, importance.WPDIS)
 # `auto` has these computed too, wherever the log and the target allow.
 AUTO_MAY_USE = (direct.MODEL, doubly_robust.DR, doubly_robust.WDR)
+AUTO_MAY_USE_WITH_FEATURES = (fitted_q.FITTED, doubly_robust.DR, doubly_robust.WDR, direct.TABLE)
 
 
 def descriptions() -> list[Description]:

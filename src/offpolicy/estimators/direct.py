@@ -1,5 +1,7 @@
 """The direct method: the target's value in a model of the log."""
 
+from dataclasses import replace
+
 from offpolicy.estimators.estimator import MARKOV_STATES, Estimator, ResampledSums
 from offpolicy.intervals.bootstrap import Replicates, Unseen
 from offpolicy.models.tabular.model import ActionModel, TabularModel
@@ -34,3 +36,5 @@ MODEL = Estimator(
     sums=(MODEL_INFLUENCE,),
     model=ActionModel,
 )
+# With features, `model` is fitted to them, and `auto` alone still looks at the tabular one.
+TABLE = replace(MODEL, name="tabular model")

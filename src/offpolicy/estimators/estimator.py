@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from offpolicy.intervals.bootstrap import Bootstrap, Replicates, Unseen
+from offpolicy.models.fitted.model import FittedModel
 from offpolicy.models.tabular.model import TabularModel
 from offpolicy.sums.accumulator import Accumulator, Totals
 from offpolicy.sums.episodes import EPISODES
@@ -28,14 +29,21 @@ class ResampledSums:
     models: Mapping[str, TabularModel]
     gamma: float
     bootstrap: Bootstrap
+    fitted: FittedModel | None = None
+    """That of the features."""
 
     @staticmethod
     def of(
-        totals: Totals, models: Mapping[str, TabularModel], gamma: float, level: float, seed: int
+        totals: Totals,
+        models: Mapping[str, TabularModel],
+        gamma: float,
+        level: float,
+        seed: int,
+        fitted: FittedModel | None = None,
     ) -> "ResampledSums":
         moments = totals[RETURNS].moments if RETURNS in totals else None
         return ResampledSums(
-            totals, models, gamma, Bootstrap(totals[EPISODES], level, seed, moments)
+            totals, models, gamma, Bootstrap(totals[EPISODES], level, seed, moments), fitted
         )
 
     @property
@@ -71,7 +79,14 @@ class Estimator(Description):
     """What it needs summed. Every pass has EPISODES and REWARDS."""
     model: type[TabularModel] | None = None
     """What it needs fitted first."""
+    uses_features: bool = False
+    """It is the value of the model that is fitted to them."""
     uses_q: bool = False
     """It needs Q: the user's, one fitted to features, or else the tabular model's."""
     weighs_whole_episodes: bool = False
     """Every ratio of an episode bears on every reward, so late ones count against its verdict."""
+
+    @property
+    def is_direct(self) -> bool:
+        """Whether it is a model's value, rather than a weighted sum of what was logged."""
+        return self.model is not None or self.uses_features

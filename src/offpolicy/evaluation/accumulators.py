@@ -20,7 +20,7 @@ from offpolicy.sums.returns import RETURNS
 from offpolicy.sums.steps import REWARDS
 from offpolicy.sums.weight_classes import WEIGHT_CLASSES
 
-_ALWAYS = (REWARDS, EPISODES, ENDINGS, RETURNS, EXTREMES, INFLUENCE, *SUPPORT)
+_ALWAYS = (REWARDS, EPISODES, ENDINGS, RETURNS, EXTREMES, INFLUENCE)
 
 
 def of_case(
@@ -29,6 +29,9 @@ def of_case(
     accumulators: list[Accumulator[Any]] = [*_ALWAYS]
     for each in estimators:
         accumulators += each.sums
+    if not scored.has_ratios:
+        return [*accumulators, WEIGHT_CLASSES] if options.mean_range else accumulators
+    accumulators += SUPPORT
     if options.automatic and ActionModel.name in scored.predictors:
         accumulators.append(MARKOV_PRODUCTS)
     if scored.log.layout.has_episodes:
@@ -45,5 +48,5 @@ def of_case(
 
 def of_refit(estimators: Sequence[Estimator]) -> list[Accumulator[Any]]:
     """Under another fit of the behavior policy, only the sampling estimates are worked out."""
-    own = [total for each in estimators if each.model is None for total in each.sums]
+    own = [total for each in estimators if not each.is_direct for total in each.sums]
     return [REWARDS, EPISODES, *own]

@@ -30,6 +30,8 @@ def to_tell_lift_from_zero(
     low, high = lift.interval
     if lift.value is None or not low <= 0 <= high or not 0 < high - low < math.inf:
         return Advice()
+    if sums.fitted is not None and not sums.totals[EPISODES].weight.any():
+        return Advice()  # The lift is the model's, and more episodes need not give sampling one.
     size = abs(lift.value)
     reach, lasting = (size - low, -slack[0]) if lift.value > 0 else (size + high, slack[1])
     needed = episodes_for_enough_ess(sums)

@@ -5,8 +5,10 @@ from dataclasses import dataclass, replace
 
 from offpolicy.estimators.estimator import Estimator
 from offpolicy.estimators.importance import WIS
-from offpolicy.evaluation.auto import Choice, choose
-from offpolicy.evaluation.estimates import Estimates, model_of
+from offpolicy.evaluation.auto import Choice, choose, fit_has_leaked, plain_sampler
+from offpolicy.evaluation.estimates import Estimates, allowance_of
+from offpolicy.evaluation.fitted_trust import fitted_leaning
+from offpolicy.evaluation.leaning import Leaning
 from offpolicy.evaluation.options import Options
 from offpolicy.evaluation.records import Estimate
 from offpolicy.intervals.allowance import Allowance
@@ -39,6 +41,8 @@ class Answer:
     guarantee: Guarantee | None
     stretch: float
     """How much wider than usual every interval is to be, for repeated looks."""
+    leaning: Leaning | None
+    """The model that the headline is, or that it weighed."""
 
     def reported(self, band: Band, level: float, bounds: Interval | None = None) -> Estimate:
         return reported(band.stretched(self.stretch), level, bounds)
@@ -56,13 +60,7 @@ class Answer:
     def minus(self, other: "Answer | None") -> Band:
         """The difference from another target, or from the logged policy."""
         theirs = (self.estimates.logged,) if other is None else other.paired
-        sides = (self,) if other is None else (self, other)
-        unshared = unshared_part(
-            self.estimates.episodes,
-            None if other is None else other.estimates.episodes,
-            self.estimates.sums.bootstrap.cluster_excess,
-            heavy_terms=any(each.estimates.heavy_tails.has_heavy_terms for each in sides),
-        )
+        unshared = self._unshared(other)
         band = self.paired[0].minus(theirs[0], unshared)
         if len(self.paired) == 1:
             return band
@@ -70,18 +68,41 @@ class Answer:
         narrower = plain.width() < _PLAIN_DIFFERENCE_MARGIN * band.width()
         return plain.moved_to(band.value) if narrower else band
 
+    def model_minus(self, other: "Answer | None") -> Band | None:
+        """As `minus`, by the models alone. None unless both sides have one."""
+        if self.leaning is None:
+            return None
+        if other is None:
+            return self.leaning.band.minus(self.estimates.logged, self._unshared(None))
+        if other.leaning is None:
+            return None
+        return self.leaning.band.minus(other.leaning.band, self._unshared(other))
+
+    def _unshared(self, other: "Answer | None") -> float:
+        sides = (self,) if other is None else (self, other)
+        if not all(each.estimates.episodes.weight.any() for each in sides):
+            return 1.0  # Without weights, nothing shows how alike the policies are.
+        return unshared_part(
+            self.estimates.episodes,
+            None if other is None else other.estimates.episodes,
+            self.estimates.sums.bootstrap.cluster_excess,
+            heavy_terms=any(each.estimates.heavy_tails.has_heavy_terms for each in sides),
+        )
+
 
 def answer(estimates: Estimates, options: Options) -> Answer:
     totals, headline = estimates.sums.totals, options.headline
     choice = choose(estimates, options) if options.automatic else None
     if isinstance(headline, Estimator):
         estimator, basis = headline, headline.assumption
-        allowance = estimates.allowances[model_of(headline, estimates.q_model)]
+        allowance = allowance_of(headline, estimates.allowances, estimates.q_model)
         band, paired = _by_name(estimates, headline)
+        leaning = _by_itself(estimates, allowance) if headline.uses_features else None
     else:
         assert choice is not None
         estimator, basis, allowance = choice.sampler, choice.basis, choice.allowance
         band, paired = choice.band, (choice.band, choice.plain)
+        leaning = choice.leaning
     guarantee = None
     if options.guaranteed and options.return_range:
         outcomes, time_limit = joined(totals[OUTCOMES]), totals[ENDINGS].time_limit
@@ -89,7 +110,9 @@ def answer(estimates: Estimates, options: Options) -> Answer:
     stretch = (
         monitoring_stretch(totals[ENDINGS].episodes, options.level) if options.monitor else 1.0
     )
-    return Answer(estimates, band, estimator, allowance, basis, paired, choice, guarantee, stretch)
+    return Answer(
+        estimates, band, estimator, allowance, basis, paired, choice, guarantee, stretch, leaning
+    )
 
 
 def reported(band: Band, level: float, bounds: Interval | None = None) -> Estimate:
@@ -100,9 +123,16 @@ def reported(band: Band, level: float, bounds: Interval | None = None) -> Estima
     return Estimate(band.value, hull(low, high, band.value))
 
 
+def _by_itself(estimates: Estimates, allowance: Allowance) -> Leaning:
+    """The fitted model as the headline, judged as `auto` would judge it."""
+    sampled = estimates.bands[plain_sampler(estimates).name]
+    leaning = fitted_leaning(estimates, sampled, leaked=fit_has_leaked(estimates, allowance))
+    return replace(leaning, trust=1.0)
+
+
 def _by_name(estimates: Estimates, estimator: Estimator) -> tuple[Band, tuple[Band, ...]]:
     band = estimates.bands[estimator.name]
-    if estimator.model is not None:  # A model completes tails by itself.
+    if estimator.is_direct:  # A model completes tails by itself.
         return band, (replace(band, unfinished=band.unfinished._replace(worth=0.0)),)
     if estimates.has_only_prefixes:  # What the formula makes of matching starts is no answer.
         band = estimates.bands[WIS.name]

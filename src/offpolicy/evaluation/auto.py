@@ -12,14 +12,15 @@ from offpolicy.estimators.doubly_robust import DR, WDR
 from offpolicy.estimators.estimator import Estimator
 from offpolicy.estimators.importance import PDIS, WIS, WPDIS
 from offpolicy.evaluation import model_pass
-from offpolicy.evaluation.estimates import Estimates
+from offpolicy.evaluation.estimates import FEATURES, Estimates
+from offpolicy.evaluation.fitted_trust import fitted_leaning
 from offpolicy.evaluation.later_actions import needs_whole_episodes, possible_shift
-from offpolicy.evaluation.model_trust import FULL_TRUST, basis_of, model_trust
+from offpolicy.evaluation.leaning import FULL_TRUST, Leaning
+from offpolicy.evaluation.model_trust import tabular_leaning
 from offpolicy.evaluation.options import Options
 from offpolicy.intervals.allowance import Allowance
 from offpolicy.intervals.band import Band
 from offpolicy.intervals.clipping import clipped
-from offpolicy.models.tabular.model import TabularModel
 from offpolicy.sums.endings import ENDINGS
 from offpolicy.sums.returns import RETURNS
 from offpolicy.sums.weight_classes import WEIGHT_CLASSES
@@ -40,6 +41,10 @@ _CHOSEN_STRETCH = 1.05
 # cannot measure.
 _LEAK_ERRORS, _ESS_TO_SEE_A_LEAK = 5, 100
 
+# The trust from which a model answers alone, where sampling cannot. That in a fitted one falls
+# below it where its features are shown to hide something.
+_ENOUGH_ALONE = {"tabular": FULL_TRUST, "fitted": 0.5}
+
 _ROUNDING = 1e-9
 
 
@@ -52,6 +57,8 @@ class Choice:
     sampler: Estimator
     allowance: Allowance
     basis: str
+    leaning: Leaning | None = None
+    """On the model that it trusts most, if only a little or not at all."""
 
 
 def choose(estimates: Estimates, options: Options) -> Choice:
@@ -59,7 +66,8 @@ def choose(estimates: Estimates, options: Options) -> Choice:
     # One that is there only because it was asked for by name must not change this choice.
     if model is not None and not model.is_within(model_pass.AUTO_LIMITS):
         model = None
-    allowance = estimates.allowances[None if model is None else MODEL.name]
+    informed_by = FEATURES if estimates.sums.fitted else None
+    allowance = estimates.allowances[informed_by if model is None else MODEL.name]
     if (choice := _by_clipping(estimates, allowance, options)) is not None:
         return choice
     if needs_whole_episodes(estimates, model):
@@ -67,22 +75,33 @@ def choose(estimates: Estimates, options: Options) -> Choice:
         basis = f"It relies on {WIS.title} alone, since later actions affect earlier rewards."
         return Choice(band, band, WIS, estimates.allowances[None], basis)
 
-    plain = plain_sampler(estimates)
-    has_q = WDR.name in estimates.bands and (model is not None or estimates.q_model is None)
+    plain, table = plain_sampler(estimates), None if model is None else options.tabular
+    has_q = WDR.name in estimates.bands and (model is not None or estimates.q_model != MODEL.name)
     sampler = _best_sampler(estimates, plain, allowance, has_q)
     band = _completed(estimates, sampler, allowance)
     plain_band = band if plain == sampler else _completed(estimates, plain, allowance)
     if estimates.has_only_prefixes or band.value is None:
-        return _without_sampling(estimates, model, plain_band, plain, allowance)
+        return _without_sampling(estimates, table, plain_band, plain, allowance)
     value, basis = band.value, f"It relies on {sampler.title} alone."
-    if model is not None:
-        trust, objection = model_trust(estimates, value, band)
-        value += trust * (model.solution.value - value)
-        basis = basis_of(sampler.title, trust, objection)
+    leanings = [] if table is None else [tabular_leaning(estimates, table, value, band)]
+    if leaning := _most_trusted(estimates, leanings, band, allowance):
+        value += leaning.trust * (leaning.value - value)
+        basis = leaning.basis(sampler.title)
     shift = possible_shift(estimates, model)
     band, plain_band = _allowing(band, sampler, shift), _allowing(plain_band, plain, shift)
     low, high = band.interval(options.level)
-    return Choice(band.moved_to(min(max(value, low), high)), plain_band, sampler, allowance, basis)
+    band = band.moved_to(min(max(value, low), high))
+    return Choice(band, plain_band, sampler, allowance, basis, leaning)
+
+
+def _most_trusted(
+    estimates: Estimates, tabular: list[Leaning], sampled: Band, allowance: Allowance
+) -> Leaning | None:
+    """A table that is trusted in full goes first: it assumes nothing of how states are alike."""
+    if estimates.sums.fitted is None or any(each.trust >= FULL_TRUST for each in tabular):
+        return next(iter(tabular), None)
+    fitted = fitted_leaning(estimates, sampled, leaked=fit_has_leaked(estimates, allowance))
+    return max([fitted, *tabular], key=lambda each: each.trust)
 
 
 def _completed(estimates: Estimates, sampler: Estimator, allowance: Allowance) -> Band:
@@ -122,20 +141,23 @@ def _by_clipping(estimates: Estimates, allowance: Allowance, options: Options) -
 
 def _without_sampling(
     estimates: Estimates,
-    model: TabularModel | None,
+    table: Estimator | None,
     prefixes: Band,
     sampler: Estimator,
     allowance: Allowance,
 ) -> Choice:
     """No episode follows the target to its end. The return of a matching start is no value."""
-    band = _completed(estimates, WIS, allowance)
-    if model is not None and prefixes.value is not None:
-        trust = model_trust(estimates, model.solution.value, band)[0]
-        if trust >= FULL_TRUST:
-            basis = "It relies on a tabular model alone: no episode follows the target to its end."
-            band = band.moved_to(model.solution.value)
-            return Choice(band, band, sampler, allowance, basis)
-    return Choice(band, band, WIS, allowance, "No episode follows the target to its end.")
+    band, leanings = _completed(estimates, WIS, allowance), []
+    if table is not None and prefixes.value is not None:
+        value = estimates.sums.models[MODEL.name].solution.value
+        leanings = [tabular_leaning(estimates, table, value, band)]
+    leaning = _most_trusted(estimates, leanings, band, allowance)
+    if leaning is None or leaning.trust < _ENOUGH_ALONE[leaning.kind]:
+        basis = "No episode follows the target to its end."
+        return Choice(band, band, WIS, allowance, basis, leaning and replace(leaning, trust=0.0))
+    band = band.moved_to(leaning.value)
+    basis = f"It relies on {leaning.name} alone: no logged episode stands for the target."
+    return Choice(band, band, sampler, allowance, basis, replace(leaning, trust=1.0))
 
 
 def plain_sampler(estimates: Estimates) -> Estimator:
@@ -159,6 +181,10 @@ def q_has_leaked(estimates: Estimates, allowance: Allowance) -> bool:
     gaps = robust.samples - plain.samples
     by_chance = _LEAK_ERRORS * gaps.std() + _ROUNDING * abs(plain.samples.mean())
     return bool(abs(gaps.mean()) > by_chance)
+
+
+def fit_has_leaked(estimates: Estimates, allowance: Allowance) -> bool:
+    return estimates.q_model == FEATURES and q_has_leaked(estimates, allowance)
 
 
 def _best_sampler(

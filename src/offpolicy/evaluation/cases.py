@@ -16,6 +16,7 @@ from offpolicy.policies.forms import calls_function
 from offpolicy.policies.propensities import Policy, Propensities
 from offpolicy.scoring.scored_log import ScoredLog, rows_of
 from offpolicy.sums.accumulator import merged
+from offpolicy.sums.episode_sample import EpisodeSample
 
 Sum = TypeVar("Sum")
 
@@ -38,6 +39,10 @@ class Case(NamedTuple):
 class Cases(Protocol):
     def sum(self, work: Callable[[Case], Sum]) -> dict[Key, Sum]:
         """One pass: `work` on each case in each part of the log, added up."""
+        ...
+
+    def in_sample(self, sample: EpisodeSample) -> Iterator[Case]:
+        """Each target's first case, in these episodes alone."""
         ...
 
 
@@ -70,6 +75,11 @@ class HeldCases:
     def sum(self, work: Callable[[Case], Sum]) -> dict[Key, Sum]:
         return {case.key: work(case) for case in self.cases}
 
+    def in_sample(self, sample: EpisodeSample) -> Iterator[Case]:
+        key, scored, *_ = self.cases[0]
+        assert sample.episodes is not None
+        yield Case(key, scored if sample.is_whole else scored.take(sample.episodes))
+
 
 @dataclass(frozen=True)
 class _Streamed:
@@ -80,6 +90,19 @@ class _Streamed:
     def sum(self, work: Callable[[Case], Sum]) -> dict[Key, Sum]:
         task = partial(_on_part, self.plan, self.most_episodes, work)
         return sum_over_parts(self.parts, task, self.plan.options.by)
+
+    def in_sample(self, sample: EpisodeSample) -> Iterator[Case]:
+        log, plan = sample.log, self.plan
+        behavior = _unremembered(plan.behavior).score(log, behavior=True)
+        for name, policy in plan.targets.items():
+            target = _unremembered(policy).score(log, behavior=False)
+            scored = ScoredLog(log, target, behavior, log.reward, plan.options.gamma)
+            yield Case(Key(None, log.reward_names[0], name), scored)
+
+
+def _unremembered(policy: Policy) -> Policy:
+    """What is remembered is by part, and a sample is none."""
+    return policy.policy if isinstance(policy, Remembered) else policy
 
 
 def _on_part(

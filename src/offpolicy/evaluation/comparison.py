@@ -2,6 +2,7 @@
 
 import math
 import operator
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from itertools import combinations
@@ -12,6 +13,7 @@ from offpolicy.evaluation.answer import Answer
 from offpolicy.evaluation.cases import Key
 from offpolicy.evaluation.records import Comparison, Difference, Evaluation, Label
 from offpolicy.intervals.differences import simultaneous_stretch
+from offpolicy.support.errors import counted
 
 Nested = TypeVar("Nested", Evaluation, Comparison)
 
@@ -56,9 +58,49 @@ def _ranked(answers: Mapping[str, Answer], results: dict[str, Evaluation]) -> Co
         found = answers[better].reported(band.stretched(stretch), level, bounds)
         apart = found.value is not None and found.interval[0] > 0
         differences.append(Difference(better, worse, found.value, found.interval, apart))
-    return Comparison(
-        ranking, _statement(ranking, differences, results, level), differences, level, results
-    )
+    statement = _statement(ranking, differences, results, level)
+    differences = _with_models(differences, answers, results, level)
+    by_model = _model_statement(differences, results)
+    return Comparison(ranking, statement, differences, level, results, by_model)
+
+
+def _with_models(
+    differences: Sequence[Difference],
+    answers: Mapping[str, Answer],
+    results: Mapping[str, Evaluation],
+    level: float,
+) -> list[Difference]:
+    bands = {
+        place: band
+        for place, pair in enumerate(differences)
+        if (results[pair.better].model or results[pair.worse].model)
+        and (band := answers[pair.better].model_minus(answers[pair.worse])) is not None
+    }
+    stretch, found = simultaneous_stretch([*bands.values()], level), [*differences]
+    for place, band in bands.items():
+        gap = answers[found[place].better].reported(band.stretched(stretch), level)
+        apart = gap.value is not None and not gap.interval[0] <= 0 <= gap.interval[1]
+        found[place] = replace(found[place], model=gap, told_apart_by_model=apart)
+    return found
+
+
+def _model_statement(
+    differences: Sequence[Difference], results: Mapping[str, Evaluation]
+) -> str | None:
+    if not (pairs := [each for each in differences if each.model is not None]):
+        return None
+    orders = [
+        (pair.better, pair.worse) if pair.model.interval[0] > 0 else (pair.worse, pair.better)
+        for pair in pairs
+        if pair.model is not None and pair.told_apart_by_model
+    ]
+    statement = f"The model tells {len(orders):,} of {counted(len(pairs), 'pair')} apart"
+    for name, wins in Counter(better for better, _ in orders).items():
+        if wins == len(results) - 1:
+            statement += f", and puts {name} above the rest"
+    doubted = [name for name, each in results.items() if each.model and each.model.reasons]
+    doubt = f" It is doubtful for {_some(doubted)}." if doubted else ""
+    return f"{statement}, if its assumption holds.{doubt}"
 
 
 def _with_joint_lifts(

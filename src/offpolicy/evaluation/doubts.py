@@ -47,6 +47,29 @@ _FOR_HEAVY_RETURNS = (
     "whether there was a purchase."
 )
 
+_MODEL_ALONE = Doubt(
+    True,
+    "No logged episode follows the target to its end, so the interval that assumes no model holds "
+    "every possible value. The model's own is given apart. To check it by sampling, log a policy "
+    "nearer to the target, or make the target less certain.",
+)
+WITHOUT_RATIOS = Doubt(
+    True,
+    "Nothing but a model can evaluate this target, so the interval that assumes no model holds "
+    "every possible value. The model's own is given apart. To check it by sampling, give both "
+    "policies' probabilities, or for labelled actions pass --behavior estimate.",
+)
+
+
+def fitted_headline_doubts(answer: Answer) -> Iterator[Doubt]:
+    assert answer.leaning is not None
+    yield from (Doubt(True, reason) for reason in answer.leaning.doubts)
+    yield Doubt(
+        False,
+        "This interval holds only if the model does, which no log can prove. The default "
+        "estimator gives one that assumes no model.",
+    )
+
 
 def sampling_doubts(
     answer: Answer, signs: Diagnostics, influential: Sequence[Influential], options: Options
@@ -55,6 +78,9 @@ def sampling_doubts(
     estimates, sums = answer.estimates, answer.estimates.sums
     if answer.band.value is None:
         yield _no_estimate(sums)
+        return
+    if answer.leaning is not None and estimates.has_only_prefixes:
+        yield _MODEL_ALONE
         return
     endings, bootstrap = sums.totals[ENDINGS], sums.bootstrap
     whole = bootstrap.unseen

@@ -20,9 +20,9 @@ from offpolicy.intervals.allowance import Allowance
 from offpolicy.intervals.band import Band
 from offpolicy.intervals.bootstrap import Replicates
 from offpolicy.intervals.differences import dissimilarity
-from offpolicy.intervals.unfinished import unfinished_tails
+from offpolicy.intervals.unfinished import NONE_UNFINISHED, unfinished_tails
+from offpolicy.models.fitted.model import FittedModel
 from offpolicy.models.tabular.model import ActionModel
-from offpolicy.models.tabular.solver import Solution
 from offpolicy.sums.endings import ENDINGS
 from offpolicy.sums.episodes import EPISODES, EpisodeSums
 from offpolicy.sums.extremes import EXTREMES
@@ -32,6 +32,9 @@ from offpolicy.sums.steps import REWARDS, StepSums, stage_ends
 # Past the last step with any weight, this share of the logged rewards may go unseen.
 _NEGLIGIBLE_REWARDS = 0.01
 _ROUNDING = 1e-9
+
+# The key of the model that is fitted to features, among those of the tabular ones.
+FEATURES = "features"
 
 
 @dataclass(frozen=True)
@@ -48,7 +51,7 @@ class Estimates:
     heavy_tails: HeavyTails
     later_effect: LaterEffect
     q_model: str | None
-    """The tabular model that gives Q, if one does."""
+    """The model that gives Q, unless the user does."""
 
     @property
     def episodes(self) -> EpisodeSums:
@@ -71,12 +74,16 @@ class Estimates:
 
 
 def estimate(
-    case: CaseSums, models: Models, as_logged: StepSums | None, options: Options
+    case: CaseSums,
+    models: Models,
+    as_logged: StepSums | None,
+    options: Options,
+    fitted: FittedModel | None = None,
 ) -> Estimates:
     """`as_logged` is the rewards' sums with every ratio 1, needed if episodes are unfinished."""
     totals, gamma = case.totals, options.gamma
     sums, *refits = (
-        ResampledSums.of(each, models, gamma, options.level, options.seed)
+        ResampledSums.of(each, models, gamma, options.level, options.seed, fitted)
         for each in (totals, *case.refits)
     )
     returns, endings, stretch = totals[RETURNS], totals[ENDINGS], sums.bootstrap.stretch
@@ -96,10 +103,12 @@ def estimate(
             equal_lengths=endings.at_longest == endings.episodes,
         )
     allowances = _allowances(sums, replicates, heavy_tails, options)
-    has_own_q = options.q is not None or bool(options.features)
+    has_own_q = options.q is not None or fitted is not None
     q_model = ActionModel.name if ActionModel.name in models and not has_own_q else None
+    if fitted is not None and options.q is None:
+        q_model = FEATURES
     bands = {
-        each.name: Band.of(replicates[each.name], allowances[model_of(each, q_model)], stretch)
+        each.name: Band.of(replicates[each.name], allowance_of(each, allowances, q_model), stretch)
         for each in needed
     }
     logged = _logged(sums, allowances[None], heavy_tails, as_logged, options)
@@ -107,11 +116,15 @@ def estimate(
     return Estimates(sums, replicates, bands, logged, allowances, heavy_tails, effect, q_model)
 
 
-def model_of(estimator: Estimator, q_model: str | None) -> str | None:
-    """The tabular model that an estimator uses."""
+def allowance_of(
+    estimator: Estimator, allowances: Mapping[str | None, Allowance], q_model: str | None
+) -> Allowance:
+    """That which is informed by the model that it uses."""
+    if estimator.uses_features:  # It completes tails, and reaches beyond the behavior's support.
+        return replace(allowances[FEATURES], unfinished=NONE_UNFINISHED, unsupported=None)
     if estimator.model is not None:
-        return estimator.model.name
-    return q_model if estimator.uses_q else None
+        return allowances[estimator.model.name]
+    return allowances[q_model if estimator.uses_q else None]
 
 
 def _needed(case: CaseSums, options: Options) -> list[Estimator]:
@@ -119,7 +132,7 @@ def _needed(case: CaseSums, options: Options) -> list[Estimator]:
     needed = [*case.estimators, WIS]
     if options.automatic:
         needed += CLASSIC
-    if case.totals[RETURNS].dense or any(each.model for each in case.estimators):
+    if case.totals[RETURNS].dense or any(each.is_direct for each in case.estimators):
         needed.append(WPDIS)
     if RESIDUALS in case.totals:
         needed += [DR, PDIS]
@@ -131,7 +144,7 @@ def _replicated(
 ) -> Replicates:
     """The replicates also take in how far the estimate moves between fits of the behavior."""
     found = estimator.estimate(sums)
-    if not refits or estimator.model is not None or found.value is None:
+    if not refits or estimator.is_direct or found.value is None:
         return found
     others = [estimator.estimate(refit).value or 0.0 for refit in refits]
     between = np.mean(np.square(np.subtract(others, found.value)))
@@ -148,7 +161,7 @@ def _allowances(
     unfinished = unfinished_tails(totals[REWARDS], endings, gamma)
     sampled = [(replicates[WPDIS.name].value or mean) - mean] if returns.dense else []
 
-    def informed_by(*solutions: Solution) -> Allowance:
+    def informed_by(values: Sequence[float] = (), outside: Sequence[float] = ()) -> Allowance:
         if options.return_range:
             allowance = Allowance.declared(options.return_range)
         else:
@@ -157,11 +170,11 @@ def _allowances(
                 returns.moments,
                 returns.possible(gamma, endings),
                 mean,
-                [*sampled, *(each.value - mean for each in solutions)],
+                [*sampled, *(value - mean for value in values)],
                 dense=returns.dense,
                 equal_lengths=endings.horizon is not None,
             )
-        unsupported = unsupported_share(totals, gamma, [each.unsupported for each in solutions])
+        unsupported = unsupported_share(totals, gamma, outside)
         allowance = replace(
             allowance, tails=tails.reach(), unsupported=unsupported, unfinished=unfinished
         )
@@ -171,7 +184,9 @@ def _allowances(
 
     found: dict[str | None, Allowance] = {None: informed_by()}
     for name, model in sums.models.items():
-        found[name] = informed_by(model.solution)
+        found[name] = informed_by([model.solution.value], [model.solution.unsupported])
+    if sums.fitted is not None:
+        found[FEATURES] = informed_by([sums.fitted.value])
     return found
 
 

@@ -7,12 +7,14 @@ from offpolicy.diagnostics.influence import INFLUENCE
 from offpolicy.diagnostics.verdict import verdict_of
 from offpolicy.diagnostics.weights import diagnose
 from offpolicy.estimators.catalog import AUTO, CLASSIC
+from offpolicy.estimators.direct import TABLE
 from offpolicy.evaluation import doubts
 from offpolicy.evaluation.advice import to_tell_lift_from_zero
 from offpolicy.evaluation.answer import Answer
+from offpolicy.evaluation.leaning import NO_TRUST
 from offpolicy.evaluation.main_pass import CaseSums
 from offpolicy.evaluation.options import Options
-from offpolicy.evaluation.records import Estimate, Evaluation, Provenance
+from offpolicy.evaluation.records import Estimate, Evaluation, ModelAnswer, Provenance
 from offpolicy.sums.endings import ENDINGS
 from offpolicy.sums.returns import RETURNS
 from offpolicy.support.errors import counted
@@ -23,7 +25,8 @@ _NOTABLE_SHARE_OF_WIDTH = 0.2
 
 def judged(answer: Answer, case: CaseSums, options: Options, origin: Provenance) -> Evaluation:
     estimates, level, endings = answer.estimates, options.level, case.totals[ENDINGS]
-    shown = options.estimators or (AUTO, *CLASSIC, *case.estimators)
+    classic = CLASSIC if case.has_ratios else ()
+    shown = options.estimators or (AUTO, *classic, *(e for e in case.estimators if e != TABLE))
     bands = {**estimates.bands, AUTO.name: answer.choice.band} if answer.choice else estimates.bands
     by_name = {each.name: answer.reported(bands[each.name], level) for each in shown}
     difference = answer.minus(None)
@@ -39,12 +42,15 @@ def judged(answer: Answer, case: CaseSums, options: Options, origin: Provenance)
         term_pareto_k=estimates.heavy_tails.term_shape,
     )
     influential = case.totals[INFLUENCE].ranked(estimates.episodes)
-    of_sampling = [*doubts.sampling_doubts(answer, signs, influential, options)]
-    found = [
-        *origin.doubts,
-        *doubts.with_mean_range_advice(of_sampling, answer, signs, options),
-        *doubts.model_doubts(answer, options),
-    ]
+    found = [*origin.doubts]
+    if answer.estimator.uses_features:
+        found += doubts.fitted_headline_doubts(answer)
+    elif case.has_ratios:
+        of_sampling = [*doubts.sampling_doubts(answer, signs, influential, options)]
+        found += doubts.with_mean_range_advice(of_sampling, answer, signs, options)
+        found += doubts.model_doubts(answer, options)
+    else:
+        found.append(doubts.WITHOUT_RATIOS)
     if options.mean_range:
         found += doubts.mean_range_doubts(answer, options.mean_range)
     sensitivity = None
@@ -84,7 +90,30 @@ def judged(answer: Answer, case: CaseSums, options: Options, origin: Provenance)
         skipped=origin.skipped,
         sensitivity=sensitivity,
         run=origin.run,
-        inputs=origin.inputs,
+        model=_model_answer(answer, level),
+        inputs=origin.inputs if case.has_ratios else None,
+    )
+
+
+def _model_answer(answer: Answer, level: float) -> ModelAnswer | None:
+    if (leaning := answer.leaning) is None:
+        return None
+    # Where episodes have several steps, a fitted model is worth a look even if it is set aside.
+    is_offered = leaning.kind == "fitted" and answer.estimates.sums.totals[ENDINGS].longest > 1
+    if (leaning.trust < NO_TRUST and not is_offered) or (lift := answer.model_minus(None)) is None:
+        return None
+    value = answer.reported(leaning.band, level)
+    return ModelAnswer(
+        leaning.kind,
+        value.value,
+        value.interval,
+        answer.reported(lift, level),
+        leaning.assumption,
+        "doubtful" if leaning.doubts else "plausible",
+        [*leaning.doubts],
+        leaning.trust,
+        leaning.thin,
+        {**leaning.members},
     )
 
 
@@ -104,7 +133,10 @@ def _notes(answer: Answer, case: CaseSums, options: Options, headline: Estimate)
         yield f"The fitted model never ends, so it is stopped at {endings.longest:,} steps."
     if options.monitor:
         yield "The intervals hold together over every look at this log as it grows."
-    if options.features and not case.complete:
+    fitted = answer.estimates.sums.fitted
+    if fitted is not None and fitted.sampled_rows is not None:
+        yield f"Q is fitted to a sample of {fitted.sampled_rows:,} rows."
+    if options.features and not case.complete and fitted is None:
         yield "The features fit no rewards: that needs every action's target probability."
     low, high = answer.allowance.likely
     width = headline.interval[1] - headline.interval[0]

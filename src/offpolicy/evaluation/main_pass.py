@@ -1,24 +1,25 @@
 """The main pass: every sum that a case's estimators, intervals and diagnostics need."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
 
 from offpolicy.diagnostics.probabilities.evidence import Evidence, gather
 from offpolicy.engines.parts import Parts
-from offpolicy.estimators.catalog import AUTO_MAY_USE
+from offpolicy.estimators.catalog import AUTO_MAY_USE, AUTO_MAY_USE_WITH_FEATURES
 from offpolicy.estimators.estimator import Estimator
+from offpolicy.estimators.fitted_q import FITTED
 from offpolicy.evaluation import accumulators
 from offpolicy.evaluation.cases import Case, Cases, Key, sum_over_parts
 from offpolicy.evaluation.model_pass import Models, incomplete_target
 from offpolicy.evaluation.options import Options
-from offpolicy.evaluation.plan import Plan
 from offpolicy.evaluation.segments import segments, segments_to_test
 from offpolicy.log.log import Log
-from offpolicy.models.cross_fitting import TooFewToFit
-from offpolicy.models.q_model import QSource
+from offpolicy.models.fitted.model import FittedModel
+from offpolicy.models.q_model import QModel
+from offpolicy.models.supplied_q import SuppliedQ
 from offpolicy.models.tabular.model import ActionModel
 from offpolicy.policies.meaning import Meaning
 from offpolicy.policies.propensities import Propensities
@@ -26,8 +27,19 @@ from offpolicy.scoring.scored_log import Predictor, ScoredLog
 from offpolicy.sums.accumulator import Totals, accumulate
 from offpolicy.sums.steps import REWARDS, StepSums
 from offpolicy.support.arrays import Array
+from offpolicy.support.errors import InputError
 
 _OWN_Q = "own Q"
+
+
+@dataclass(frozen=True)
+class Fits:
+    """All that was fitted, or given, before the main pass."""
+
+    tabular: Mapping[Key, Models] = field(default_factory=dict)
+    fitted: Mapping[Key, FittedModel] = field(default_factory=dict)
+    """To the features."""
+    supplied_q: SuppliedQ | None = None
 
 
 @dataclass(frozen=True)
@@ -42,6 +54,7 @@ class CaseSums:
     meaning: Meaning
     notes: tuple[str, ...]
     """How the log was understood."""
+    has_ratios: bool = True
     evidence: Evidence | None = None
     """For the tests of the log's probabilities. Only the first case gathers it."""
 
@@ -53,27 +66,34 @@ class CaseSums:
             self.complete and other.complete,
             self.meaning + other.meaning,
             tuple(dict.fromkeys(self.notes + other.notes)),
+            self.has_ratios,
             self.evidence + other.evidence if self.evidence and other.evidence else None,
         )
 
 
 def sum_cases(
-    cases: Cases, plan: Plan, models: Mapping[Key, Models], *, audited: bool = False
+    cases: Cases, options: Options, fits: Fits, *, audited: bool = False
 ) -> dict[Key, CaseSums]:
     work = _sum_with_evidence if audited else sum_case
-    sums = cases.sum(partial(work, plan.options, plan.own_q, models))
+    sums = cases.sum(partial(work, options, fits))
     for key, case in sums.items():
         if key.segment is None:
             case.meaning.check()
     return sums
 
 
-def sum_case(
-    options: Options, own_q: QSource | None, models: Mapping[Key, Models], case: Case
-) -> CaseSums:
-    scored = _with_predictors(case, options, own_q, models.get(case.key, {}))
-    wanted = [*options.named, *AUTO_MAY_USE] if options.automatic else options.named
-    estimators = tuple(each for each in dict.fromkeys(wanted) if _has_models(each, scored))
+def sum_case(options: Options, fits: Fits, case: Case) -> CaseSums:
+    scored, wanted = _with_predictors(case, options, fits), options.named
+    if options.automatic:
+        wanted += AUTO_MAY_USE_WITH_FEATURES if options.features else AUTO_MAY_USE
+    estimators = tuple(
+        each for each in dict.fromkeys(wanted) if _can_have(each, scored, case.key in fits.fitted)
+    )
+    if FITTED in options.named and FITTED not in estimators:
+        raise InputError(
+            f"Where {options.by} is {case.key.segment!r}, there are too few episodes to fit a "
+            "model to features. Group its values into fewer, or use the default estimator."
+        )
     of_refits = accumulators.of_refit(estimators)
     return CaseSums(
         accumulate(scored, accumulators.of_case(scored, estimators, options)),
@@ -82,13 +102,12 @@ def sum_case(
         scored.target.complete,
         scored.target.meaning,
         scored.log.notes,
+        scored.has_ratios,
     )
 
 
-def _sum_with_evidence(
-    options: Options, own_q: QSource | None, models: Mapping[Key, Models], case: Case
-) -> CaseSums:
-    sums = sum_case(options, own_q, models, case)
+def _sum_with_evidence(options: Options, fits: Fits, case: Case) -> CaseSums:
+    sums = sum_case(options, fits, case)
     if not case.is_first:
         return sums
     log = case.scored.log
@@ -114,35 +133,33 @@ def _part_as_logged(by: str | None, gamma: float, log: Log) -> dict[Key, StepSum
     }
 
 
-def _has_models(estimator: Estimator, scored: ScoredLog) -> bool:
+def _can_have(estimator: Estimator, scored: ScoredLog, is_fitted: bool) -> bool:
+    if estimator.uses_features:
+        return is_fitted
     if estimator.model is not None and estimator.model.name not in scored.predictors:
         return False
     return not estimator.uses_q or scored.q_model is not None
 
 
-def _with_predictors(
-    case: Case, options: Options, own_q: QSource | None, models: Models
-) -> ScoredLog:
-    scored = case.scored
+def _with_predictors(case: Case, options: Options, fits: Fits) -> ScoredLog:
+    scored, tabular = case.scored, fits.tabular.get(case.key, {})
     predictors: dict[str, Predictor] = {
-        name: model.predict(scored) for name, model in models.items()
+        name: each.predict(scored) for name, each in tabular.items()
     }
-    q_model = ActionModel.name if ActionModel.name in models else None
-    wants_q = options.automatic or options.requires_q
-    if wants_q and own_q is not None and (own := _own_q(case, options, own_q)) is not None:
-        predictors[_OWN_Q], q_model = own, _OWN_Q
+    q_model = ActionModel.name if ActionModel.name in tabular else None
+    wants_q = scored.has_ratios and (options.automatic or options.requires_q)
+    if wants_q and (own := _own_q(case, options, fits)) is not None:
+        predictors[_OWN_Q], q_model = own.predict(scored), _OWN_Q
     return replace(scored, predictors=predictors, q_model=q_model)
 
 
-def _own_q(case: Case, options: Options, source: QSource) -> Predictor | None:
-    scored = case.scored
-    if source.needs_every_action and not scored.target.complete:
-        if options.requires_q or options.q is not None:
-            raise incomplete_target()
-        return None
-    try:
-        return source.fit(scored).predict(scored)
-    except TooFewToFit:
-        if case.key.segment is None or options.requires_q:
-            raise
-        return None  # A segment too small to fit anything to is judged by sampling alone.
+def _own_q(case: Case, options: Options, fits: Fits) -> QModel | None:
+    """The user's Q, or else that of the features."""
+    if fits.supplied_q is None:
+        fitted = fits.fitted.get(case.key)
+        if fitted is None and options.requires_q:  # For a small segment, the whole log's serves.
+            fitted = fits.fitted.get(case.key._replace(segment=None))
+        return None if fitted is None else fitted.q
+    if fits.supplied_q.needs_every_action and not case.scored.target.complete:
+        raise incomplete_target()
+    return fits.supplied_q

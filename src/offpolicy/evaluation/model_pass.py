@@ -10,6 +10,7 @@ from offpolicy.log.layout import Layout
 from offpolicy.models.neumann import Unsettled
 from offpolicy.models.tabular.counts import ModelLimits, Tally
 from offpolicy.models.tabular.model import ActionModel, TabularModel
+from offpolicy.policies.forms import has_density
 from offpolicy.sums.accumulator import Totals
 from offpolicy.support.errors import InputError
 
@@ -35,13 +36,17 @@ class WantedModel:
 def wanted_models(plan: Plan, layout: Layout) -> list[WantedModel]:
     options, has_state = plan.options, "state" in layout.roles
     required = [each.model for each in options.named if each.model is not None]
-    if options.requires_q and plan.own_q is None:
+    if options.requires_q and options.q is None and not options.features:
         required.append(ActionModel)
     if required and not has_state:
-        advice = "Name it with --column state=NAME; dr and wdr can use --features instead."
+        advice = "Name it with --column state=NAME; model, dr and wdr can use --features instead."
         raise layout.missing("state column to fit a model to", advice)
     wanted = [WantedModel(kind, required=True) for kind in dict.fromkeys(required)]
-    could_use_one = has_state and any(target.complete for target in plan.targets.values())
+    could_use_one = (
+        has_state
+        and has_density(plan.behavior)
+        and any(target.complete for target in plan.targets.values())
+    )
     if options.automatic and could_use_one and ActionModel not in required:
         wanted.append(WantedModel(ActionModel, required=False))
     return wanted

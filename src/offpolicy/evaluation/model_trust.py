@@ -1,16 +1,19 @@
-"""How far the default answer may rely on a tabular model, and the sentence that says so.
+"""How far the default answer may rely on a tabular model.
 
 The constants trade error where states are Markov against error where they are not. They were tuned
 on other draws of the study's worlds.
 """
 
 import math
+from dataclasses import replace
 
 from offpolicy.diagnostics.markov import MARKOV_PRODUCTS, markov_scores
 from offpolicy.estimators.direct import MODEL
+from offpolicy.estimators.estimator import Estimator
 from offpolicy.evaluation.estimates import Estimates
+from offpolicy.evaluation.leaning import FULL_TRUST, Leaning
 from offpolicy.intervals.band import Band
-from offpolicy.support.arrays import ramp
+from offpolicy.support.arrays import divide, ramp
 
 # The gap between sampling and model has at least this share of sampling's error.
 _LEAST_GAP_ERROR = 0.3
@@ -20,11 +23,25 @@ _MOST_BORNE, _FADING = 3.5, 1.5
 _SHOWN = 4
 # Trust falls to 0 between these shares of the target's changes that are unseen in their states.
 _UNSEEN_BORNE, _UNSEEN_TOO_MUCH = 0.5, 0.8
-# The basis calls a trust below the first none, and one above the second full.
-_NO_TRUST, FULL_TRUST = 0.005, 0.9
 
 
-def model_trust(estimates: Estimates, sampled: float, band: Band) -> tuple[float, str]:
+def tabular_leaning(estimates: Estimates, table: Estimator, sampled: float, band: Band) -> Leaning:
+    """`table` is the estimator that gives the model's value."""
+    trust, objection = _trust(estimates, table, sampled, band)
+    own, solution = estimates.bands[table.name], estimates.sums.models[MODEL.name].solution
+    return Leaning(
+        "tabular",
+        solution.value,
+        replace(own, unfinished=own.unfinished._replace(worth=0.0)),  # It completes tails itself.
+        table.assumption,
+        trust,
+        objection,
+        _reasons(trust, objection),
+        float(divide(solution.unseen, solution.visits)),
+    )
+
+
+def _trust(estimates: Estimates, table: Estimator, sampled: float, band: Band) -> tuple[float, str]:
     """The model's share in the answer, and what speaks against it."""
     model, totals = estimates.sums.models[MODEL.name], estimates.sums.totals
     solution = model.solution
@@ -33,7 +50,7 @@ def model_trust(estimates: Estimates, sampled: float, band: Band) -> tuple[float
     if MARKOV_PRODUCTS not in totals:
         return 0.0, "with one step, a model adds nothing to that"
     error = band.error()
-    model_error = float(estimates.replicates[MODEL.name].samples.std())
+    model_error = estimates.replicates[table.name].spread
     if not error > model_error or estimates.target_is_behavior:
         return 0.0, "a model would be no more precise"
 
@@ -58,12 +75,5 @@ def model_trust(estimates: Estimates, sampled: float, band: Band) -> tuple[float
     return markov * informed, f"the log {finding} something"
 
 
-def basis_of(sampling: str, trust: float, objection: str) -> str:
-    if trust < _NO_TRUST:
-        return f"It relies on {sampling}, not on a model: {objection}."
-    if trust < FULL_TRUST:
-        return f"It relies {trust:.0%} on a tabular model and the rest on {sampling}: {objection}."
-    return (
-        "It relies on a tabular model, since the log shows no sign that the state hides "
-        f"anything. The interval is from {sampling}, and assumes no model."
-    )
+def _reasons(trust: float, objection: str) -> list[str]:
+    return [] if trust >= FULL_TRUST else [f"{objection.capitalize()}."]

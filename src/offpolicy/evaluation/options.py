@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from offpolicy.estimators.catalog import AUTO, described
+from offpolicy.estimators.direct import MODEL, TABLE
 from offpolicy.estimators.estimator import Description, Estimator
+from offpolicy.estimators.fitted_q import FITTED
 from offpolicy.sums.returns import Interval
 from offpolicy.support.errors import InputError
 from offpolicy.support.numbers import checked_gamma, checked_level, checked_range, checked_seed
@@ -55,15 +57,16 @@ class Options:
             raise InputError("A learner needs features: name their columns with features=[...].")
         if learner is not None and (isinstance(learner, type) or not hasattr(learner, "fit")):
             raise InputError("A learner is an object with fit and predict, such as Ridge().")
+        names = () if features is None else _names(features)
         return Options(
             checked_gamma(gamma),
-            None if estimators is None else _estimators(estimators),
+            None if estimators is None else _estimators(estimators, bool(names)),
             checked_level(level),
             checked_seed(seed),
             checked_range(return_range),
             guaranteed,
             by,
-            () if features is None else _names(features),
+            names,
             learner,
             q,
             checked_range(mean_range, "mean"),
@@ -90,18 +93,29 @@ class Options:
         return any(each.uses_q for each in self.named)
 
     @property
+    def tabular(self) -> Estimator:
+        """The estimator that is the tabular model's value."""
+        return TABLE if self.features else MODEL
+
+    @property
+    def requires_fit(self) -> bool:
+        """Whether an estimator that was asked for by name needs Q fitted to the features."""
+        needs_q = self.requires_q and self.q is None
+        return bool(self.features) and (needs_q or any(each.uses_features for each in self.named))
+
+    @property
     def needs_whole_log(self) -> str | None:
         """An option in use that cannot work on a log in parts."""
         options = {
-            "--features": self.features and (self.automatic or self.requires_q),
             "--guaranteed": self.guaranteed,
             "q=": self.q is not None,
         }
         return next((name for name, used in options.items() if used), None)
 
 
-def _estimators(names: str | Sequence[str]) -> tuple[Description, ...]:
+def _estimators(names: str | Sequence[str], has_features: bool) -> tuple[Description, ...]:
     found = [described(name) for name in _names(names) or [""]]
+    found = [FITTED if has_features and each is MODEL else each for each in found]
     return tuple({each.name: each for each in found}.values())
 
 

@@ -1,12 +1,14 @@
 """One run, from a log and some targets to their comparison. `evaluate` has a single target."""
 
 from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from offpolicy.diagnostics.probabilities.checks import Checked, check
 from offpolicy.engines.opening import open_parts
+from offpolicy.engines.parts import Parts
 from offpolicy.evaluation.answer import answer
 from offpolicy.evaluation.cases import Case, Key, scored_cases
 from offpolicy.evaluation.comparison import compared
@@ -14,6 +16,7 @@ from offpolicy.evaluation.estimates import estimate
 from offpolicy.evaluation.judgement import judged
 from offpolicy.evaluation.main_pass import (
     CaseSums,
+    Fits,
     rewards_as_logged,
     sum_as_logged,
     sum_case,
@@ -21,17 +24,19 @@ from offpolicy.evaluation.main_pass import (
 )
 from offpolicy.evaluation.model_pass import Models, fit_models, wanted_models
 from offpolicy.evaluation.options import Options
-from offpolicy.evaluation.plan import make_plan
+from offpolicy.evaluation.plan import Plan, make_plan
 from offpolicy.evaluation.provenance import provenance
 from offpolicy.evaluation.records import Comparison, Evaluation, Provenance
 from offpolicy.evaluation.remembered import remembering
 from offpolicy.log.feature_names import feature_names
 from offpolicy.log.layout import ReadOptions
-from offpolicy.policies.forms import columns_wanted, is_estimate, needs_whole_log
+from offpolicy.models.fitted.model import FittedModel
+from offpolicy.policies.forms import columns_wanted, has_density, is_estimate, needs_whole_log
 from offpolicy.scoring.scored_log import ScoredLog
 from offpolicy.sums.endings import ENDINGS
 from offpolicy.sums.episodes import EPISODES
 from offpolicy.support.errors import InputError
+from offpolicy.support.threads import one_blas_thread
 
 
 def run(
@@ -56,14 +61,7 @@ def run(
         parts, plan = make_plan(opened, targets, behavior, options)
 
         # Score, fit and sum.
-        wanted = wanted_models(plan, parts.layout)
-        models: dict[Key, Models] = {}
-        sums: dict[Key, CaseSums] = {}
-        with remembering(plan, parts, twice=bool(wanted)) as for_passes:
-            for cases in scored_cases(parts, for_passes):
-                fitted = fit_models(cases, wanted, options.gamma)
-                sums |= sum_cases(cases, plan, fitted, audited=not is_estimate(behavior))
-                models |= fitted
+        sums, fits = _passes(parts, plan, audited=not is_estimate(behavior))
         unfinished = any(each.totals[ENDINGS].unfinished for each in sums.values())
         as_logged = sum_as_logged(parts, options) if unfinished else {}
 
@@ -73,7 +71,10 @@ def run(
     answers, results = {}, {}
     for key, case in _with_weight(sums, parts.layout.name).items():
         logged = as_logged.get(key._replace(target=""))
-        answers[key] = answer(estimate(case, models.get(key, {}), logged, options), options)
+        answers[key] = answer(
+            estimate(case, fits.tabular.get(key, {}), logged, options, fits.fitted.get(key)),
+            options,
+        )
         origin = provenance(key, parts, plan, targets[key.target], behavior)
         origin = replace(
             origin, doubts=(*checked.doubts, *origin.doubts), notes=(*origin.notes, *checked.notes)
@@ -82,9 +83,32 @@ def run(
     return compared(answers, results)
 
 
+def _passes(parts: Parts, plan: Plan, *, audited: bool) -> tuple[dict[Key, CaseSums], Fits]:
+    options, wanted = plan.options, wanted_models(plan, parts.layout)
+    features = None
+    if options.requires_fit or (options.features and options.automatic):
+        from offpolicy.evaluation.feature_pass import FeaturePass
+
+        features = FeaturePass(parts, plan)
+    audited = audited and has_density(plan.behavior)
+    tabular: dict[Key, Models] = {}
+    fitted: dict[Key, FittedModel] = {}
+    sums: dict[Key, CaseSums] = {}
+    fits = Fits(tabular, fitted, plan.supplied_q)
+    with remembering(plan, parts, twice=bool(wanted)) as for_passes:
+        for cases in scored_cases(parts, for_passes):
+            tabular |= fit_models(cases, wanted, options.gamma)
+            fitted |= features.fit(cases) if features else {}
+            with one_blas_thread() if features and options.learner is None else nullcontext():
+                sums |= sum_cases(cases, options, fits, audited=audited)
+            # A Q may hold a number for each row, and is of no more use.
+            fitted |= {key: replace(model, q=None) for key, model in fitted.items()}
+    return sums, fits
+
+
 def run_scored(scored: ScoredLog, options: Options, origin: Provenance) -> Evaluation | None:
     """The last stages alone, for estimators without a model. None if every sample weight is 0."""
-    case = sum_case(options, None, {}, Case(Key(None, "", ""), scored))
+    case = sum_case(options, Fits(), Case(Key(None, "", ""), scored))
     if not case.totals[EPISODES].count.any():
         return None
     as_logged = None

@@ -17,10 +17,17 @@ from offpolicy.evaluation.unknown_behavior import (
 )
 from offpolicy.models.clocks import TIME
 from offpolicy.models.drifting_behavior import DriftingBehavior
-from offpolicy.models.q_model import QSource
 from offpolicy.models.supplied_q import SuppliedQ
-from offpolicy.policies.forms import check_has_density, is_estimate, parse, probability_columns
-from offpolicy.policies.propensities import Policy
+from offpolicy.policies.forms import (
+    check_has_density,
+    has_density,
+    has_own_column,
+    is_estimate,
+    parse,
+    probability_columns,
+)
+from offpolicy.policies.propensities import Policy, Unlogged
+from offpolicy.support.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -32,8 +39,10 @@ class Plan:
     behavior: Policy
     refits: tuple[Policy, ...] = ()
     """Other fits of an estimated behavior policy."""
-    own_q: QSource | None = None
-    """The user's Q or learner, in place of the tabular model's."""
+    supplied_q: SuppliedQ | None = None
+    """The user's Q, in place of any model's."""
+    by_time: bool = False
+    """The estimate of the behavior follows the time."""
     estimated: bool = False
     """The behavior policy is an estimate."""
     notes: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
@@ -47,12 +56,13 @@ def make_plan(
 ) -> tuple[Parts, Plan]:
     """The plan, and the log as the plan reads it."""
     parsed = {name: parse(form, "target", parts) for name, form in targets.items()}
-    if not options.features:
-        for target, _ in parsed.values():
-            check_has_density(target, "target", takes_features=True)
+    for target, _ in parsed.values():
+        _check_has_ratios(target, options)
     supplied_q = None if options.q is None else SuppliedQ.of(options.q, parts)
-    known = None if is_estimate(behavior) else parse_behavior(behavior, parts)
-    parts, state_notes = with_feature_states(parts, options.features)
+    known = None if is_estimate(behavior) else _known_behavior(behavior, parts, options)
+    state_notes: tuple[str, ...] = ()
+    if known is None or has_density(known[0]):
+        parts, state_notes = with_feature_states(parts, options.features)
     if known is None:
         logging = estimate_behavior(parts, options)
     else:
@@ -67,7 +77,8 @@ def make_plan(
         {name: target for name, (target, _) in parsed.items()},
         logging.policy,
         logging.refits,
-        supplied_q or _learned_q(options, by_time=TIME in logging.clocks),
+        supplied_q,
+        by_time=TIME in logging.clocks,
         estimated=estimated,
         notes={name: (*logging.notes, *state_notes, *own) for name, (_, own) in parsed.items()},
         doubts={
@@ -93,9 +104,28 @@ def parse_behavior(form: Any, parts: Parts) -> tuple[Policy, tuple[str, ...]]:
     return (form, ()) if isinstance(form, DriftingBehavior) else parse(form, "behavior", parts)
 
 
-def _learned_q(options: Options, *, by_time: bool) -> QSource | None:
-    if options.features and (options.automatic or options.requires_q):
-        from offpolicy.models.fitted_q import QLearner
+def _known_behavior(form: Any, parts: Parts, options: Options) -> tuple[Policy, tuple[str, ...]]:
+    """With features, a model can do without it."""
+    is_lacking = form is None and not has_own_column("behavior", parts.layout)
+    if is_lacking and options.features and _need_for_ratios(options) is None:
+        return Unlogged(), ()
+    return parse_behavior(form, parts)
 
-        return QLearner(options.features, options.learner, by_time)
-    return None
+
+def _need_for_ratios(options: Options) -> str | None:
+    """Something that was asked for, and that no model can give."""
+    needs = {each.name: not each.uses_features for each in options.named}
+    needs |= {"--guaranteed": options.guaranteed, "q=": options.q is not None}
+    needs |= {"--estimated-propensities": options.estimated_propensities}
+    return next((name for name, is_needed in needs.items() if is_needed), None)
+
+
+def _check_has_ratios(target: Policy, options: Options) -> None:
+    if not options.features:
+        check_has_density(target, "target", takes_features=True)
+    elif not has_density(target) and (need := _need_for_ratios(options)):
+        raise InputError(
+            f"A rule picks one action, which a log of continuous actions never shows exactly, so "
+            f"only a model can evaluate it. Leave out {need}, or give the target's density at each "
+            "logged action."
+        )

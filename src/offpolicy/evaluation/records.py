@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from offpolicy.diagnostics.influence import Influential
 from offpolicy.diagnostics.verdict import Doubt, Verdict
@@ -12,6 +12,7 @@ from offpolicy.policies.propensities import Policy
 from offpolicy.sums.returns import Interval
 
 Label = int | str
+ModelKind = Literal["tabular", "fitted"]
 
 # Among the columns that a policy read: it is a function, and was given them all.
 ANY_COLUMN = "*"
@@ -21,6 +22,28 @@ ANY_COLUMN = "*"
 class Estimate:
     value: float | None
     interval: Interval
+
+
+@dataclass(frozen=True)
+class ModelAnswer:
+    """What a model says by itself. Unlike the default interval, this holds only if it is right."""
+
+    kind: ModelKind
+    value: float | None
+    interval: Interval
+    """It allows for the error of fitting, and for how far several models disagree."""
+    lift: Estimate
+    assumption: str
+    judgement: Literal["plausible", "doubtful"]
+    """Never "reliable": no log can prove the assumption."""
+    reasons: list[str]
+    """Why it is doubtful."""
+    share: float
+    """How far the headline leans on it, from 0 to 1."""
+    thin: float
+    """The share of the target's decisions that few logged rows, or none, are like."""
+    members: dict[str, float]
+    """The value by each of the models that were fitted to features."""
 
 
 @dataclass(frozen=True)
@@ -99,6 +122,8 @@ class Evaluation:
     """With estimated behavior: the factor by which weights must be off to overturn the lift."""
     run: dict[str, Any]
     """What is needed to repeat this: the version, files, policies and options."""
+    model: ModelAnswer | None
+    """Wherever the headline leans on a model, or one was fitted to the features of episodes."""
     metrics: Mapping[str, "Evaluation"] = field(default_factory=dict)
     """The same for each reward column, where there are several."""
     segments: Mapping[Label, "Evaluation"] = field(default_factory=dict)
@@ -115,6 +140,9 @@ class Difference:
     value: float | None
     interval: Interval
     told_apart: bool
+    model: Estimate | None = None
+    """The same by the model, where either target's evaluation has one."""
+    told_apart_by_model: bool | None = None
 
 
 @dataclass(frozen=True, repr=False)
@@ -127,6 +155,8 @@ class Comparison:
     differences: list[Difference]
     level: float
     results: Mapping[str, Evaluation]
+    model_statement: str | None
+    """Which targets the model tells apart."""
     metrics: Mapping[str, "Comparison"] = field(default_factory=dict)
     segments: Mapping[Label, "Comparison"] = field(default_factory=dict)
 

@@ -79,7 +79,8 @@ def _refuse_continuous_actions(parts: Parts) -> None:
         raise InputError(
             f"The actions of {parts.layout.name} are continuous, and a behavior policy can be "
             "estimated only for actions that are labels. Give the behavior's density, as the "
-            "column behavior_logp or as a function; or round the actions to a few levels."
+            "column behavior_logp or as a function; or round the actions to a few levels. With "
+            "--features and no --behavior, a model evaluates the target without it."
         )
 
 

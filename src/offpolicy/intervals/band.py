@@ -104,6 +104,13 @@ class Band:
         low, high = self._quantiles(0.95)
         return high - low
 
+    def error_toward(self, other: float) -> float:
+        """As `error`, or more if the interval is longer on that side of the value."""
+        low, high = self._quantiles(0.95)
+        center = low if self.value is None else self.value
+        side = high - center if other > center else center - low
+        return max(2 * side, high - low) / _ERRORS_IN_WIDTH
+
     def error(self) -> float:
         """The standard error that a normal interval of this width would have."""
         return self.width() / _ERRORS_IN_WIDTH

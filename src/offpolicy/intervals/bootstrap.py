@@ -107,6 +107,11 @@ class Bootstrap:
             value = float(by_group.sum() / self._episodes.count.sum())
             return value, self.totals(by_group) / self.counts
 
+    def normal(self, name: str) -> Floats:
+        """[replicate]: standard normal numbers, the same wherever this name and seed are."""
+        ranks = np.random.default_rng([self._seed, *name.encode()]).permutation(self._replicates)
+        return np.asarray(ndtri((ranks + 0.5) / self._replicates))
+
     def by_stage(self, rewards: StepSums) -> tuple[Floats, Unseen]:
         """Replicated weights [replicate, stage], and the unseen share of per-decision estimators.
 

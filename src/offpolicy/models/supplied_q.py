@@ -39,9 +39,6 @@ class SuppliedQ:
         """A constant's mean is known under any target."""
         return not isinstance(self.q, float)
 
-    def fit(self, scored: ScoredLog) -> "SuppliedQ":
-        return self
-
     def predict(self, scored: ScoredLog) -> Predictor:
         q = self.q
         if isinstance(q, RowQ):

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from offpolicy.diagnostics.weights import Diagnostics
+from offpolicy.estimators.direct import MODEL
 from offpolicy.evaluation.expectation import Expectation
-from offpolicy.evaluation.records import ANY_COLUMN, Comparison, Evaluation
+from offpolicy.evaluation.records import ANY_COLUMN, Comparison, Evaluation, ModelAnswer
 from offpolicy.learning.improve import Improvement
 from offpolicy.printing.outline import Grid, Item, Line, asides
 from offpolicy.printing.words import columns_line, number, shown, span
@@ -59,12 +60,51 @@ def _headline(result: Evaluation, subject: str) -> list[Item]:
         ("Logged policy", *shown(result.logged)),
         ("Lift", *shown(result.lift, "+")),
     ]
+    if result.model is not None and result.estimator != MODEL.name:
+        rows.insert(1, ("  if the model holds", *shown(result.model)))
+        rows.append(("  if the model holds", *shown(result.model.lift, "+")))
     return [Grid(("", "value", title), rows, leads=True)]
+
+
+def _assumed(model: ModelAnswer) -> str:
+    """What it assumes, and how far the target goes where the log is thin."""
+    return f"{model.assumption} The log is thin for {model.thin:.0%} of the target's decisions."
+
+
+def _model(result: Evaluation) -> list[Item]:
+    if (model := result.model) is None:
+        return []
+    if result.estimator == MODEL.name:  # The verdict has its reasons.
+        return [Line(f"The model assumes: {_assumed(model)}")]
+    return [
+        Line(f"The {model.kind} model is {model.judgement}. It assumes: {_assumed(model)}"),
+        *(Line(reason, "reason") for reason in model.reasons),
+    ]
+
+
+def _each_model(results: Mapping[str, Evaluation]) -> list[Item]:
+    models = {name: result.model for name, result in results.items() if result.model}
+    if not models:
+        return []
+    rows = [
+        (name, *shown(model), *shown(model.lift, "+"), f"{model.thin:.0%}", model.judgement)
+        for name, model in models.items()
+    ]
+    title = _interval_title(next(iter(results.values())).level)
+    assumptions = dict.fromkeys(model.assumption for model in models.values())
+    return [
+        Grid(
+            ("If the model holds", "value", title, "lift", "its interval", "thin", "judged"), rows
+        ),
+        *(Line(f"It assumes: {each}") for each in assumptions),
+        *(Line(f"{name}: {why}", "reason") for name, m in models.items() for why in m.reasons),
+    ]
 
 
 def of_evaluation(result: Evaluation) -> Iterator[list[Item]]:
     yield _headline(result, "Target policy")
     yield [*_verdict(result), Line(result.advice)] if result.advice else _verdict(result)
+    yield _model(result)
     if result.verdict != "reliable" and result.influential:
         heavy = [
             (e.place, f"{e.weight_share:.1%}", number(e.episode_return), number(e.without))
@@ -76,9 +116,8 @@ def of_evaluation(result: Evaluation) -> Iterator[list[Item]]:
     yield _each("Metric", result.metrics)
     yield _each("Segment", result.segments)
     basis = f"{result.estimator}: {result.basis}"
-    yield asides(
-        basis, _size(result), columns_sentence(result), _signs(result.diagnostics), *result.notes
-    )
+    signs = [_signs(result.diagnostics)] if result.diagnostics.ess else []
+    yield asides(basis, _size(result), columns_sentence(result), *signs, *result.notes)
 
 
 def _each(kind: str, results: Mapping[Any, Evaluation]) -> list[Item]:
@@ -96,12 +135,14 @@ def of_comparison(result: Comparison) -> Iterator[list[Item]]:
     ranked = {name: result[name] for name in result.ranking}
     yield _each("Target", ranked)
     yield [Line(result.statement)]
+    yield _each_model(ranked)
+    yield [Line(result.model_statement)] if result.model_statement else []
     pairs = [
         (
             f"{d.better} - {d.worse}",
             number(d.value, d.interval, "+"),
             span(d.interval, "+"),
-            "yes" if d.told_apart else "no",
+            "yes" if d.told_apart else "by the model" if d.told_apart_by_model else "no",
         )
         for d in result.differences[:_MOST_PAIRS]
     ]
@@ -126,6 +167,7 @@ def of_improvement(result: Improvement) -> Iterator[list[Item]]:
         yield _headline(test, "New policy" if result.recommended else "Candidate")
         yield _each("Metric", test.metrics)
         yield _verdict(test)
+        yield _model(test)
     details = [
         f"Learned on {result.learning_episodes:,} episodes; it differs from the behavior policy in "
         f"{result.changed_states:,} of {result.states:,} states.",

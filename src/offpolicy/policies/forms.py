@@ -20,7 +20,7 @@ from offpolicy.policies.declared import ByRow, ByState, LogProb, Rule
 from offpolicy.policies.formulas import Expression, Formula, is_row_wise, names_in
 from offpolicy.policies.indexing import check_in_memory, is_numbered_pandas, may_be_by_row
 from offpolicy.policies.network import NetworkPolicy
-from offpolicy.policies.propensities import Policy
+from offpolicy.policies.propensities import Policy, Unlogged
 from offpolicy.policies.table import PolicyTable
 from offpolicy.policies.tabulate import is_array, tabulate
 from offpolicy.policies.whole_numbers import Unconfirmed, unambiguous
@@ -105,8 +105,16 @@ def parse(form: Any, role: str, context: Context) -> tuple[Policy, tuple[str, ..
 
 
 def has_density(policy: Policy) -> bool:
-    """False for a policy that is known only by the continuous actions that it takes."""
-    return not isinstance(policy, amounts.Amounts)
+    """False for a policy that is known only by the continuous actions that it takes, if at all."""
+    return not isinstance(policy, amounts.Amounts | Unlogged)
+
+
+def has_own_column(role: str, layout: Layout) -> bool:
+    """Whether the log gives the target's, or the behavior's, probabilities."""
+    own = {f"{role}_prob", f"{role}_logp"}
+    if role == "behavior":
+        own |= {"treatment_prob", "inverse_prob"}
+    return not own.isdisjoint(layout.roles)
 
 
 def check_has_density(policy: Policy, role: str, *, takes_features: bool = False) -> None:
@@ -280,10 +288,7 @@ def _uniform(count: str, role: str, context: Context) -> tuple[Policy, tuple[str
 
 def _check_own_column(role: str, context: Context) -> None:
     layout = context.layout
-    own = {f"{role}_prob", f"{role}_logp"}
-    if role == "behavior":
-        own |= {"treatment_prob", "inverse_prob"}
-    if own.isdisjoint(layout.roles):
+    if not has_own_column(role, layout):
         estimate = ", or --behavior estimate" if role == "behavior" else ""
         raise layout.missing(
             f"column of {role} probabilities",

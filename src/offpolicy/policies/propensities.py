@@ -62,7 +62,7 @@ class Propensities:
     draws: Callable[[], Floats] | None = None
     """Makes the policy's continuous actions, [row, draw, part]. One draw if deterministic."""
     has_density: bool = True
-    """False if it is known only by its `draws`. Then `logged` is 0: no logged action is its own."""
+    """False if it is known only by its `draws`, or not at all. Then `logged` is 0."""
 
     @staticmethod
     def of(
@@ -102,3 +102,13 @@ class Policy(Protocol):
         ...
 
     def score(self, log: Log, *, behavior: bool) -> Propensities: ...
+
+
+@dataclass(frozen=True)
+class Unlogged:
+    """A behavior policy of which the log gives no probabilities."""
+
+    complete = False
+
+    def score(self, log: Log, *, behavior: bool) -> Propensities:
+        return Propensities(np.broadcast_to(0.0, log.steps).__getitem__, has_density=False)

@@ -11,7 +11,7 @@ from offpolicy.policies.propensities import Policy, Propensities
 from offpolicy.scoring.copies import how_many, spread
 from offpolicy.scoring.groups import GROUPS, groups, unit_numbers
 from offpolicy.scoring.q_values import QValues
-from offpolicy.scoring.weighting import Weighting, probability_ratios
+from offpolicy.scoring.weighting import Weighting, no_ratios, probability_ratios
 from offpolicy.support.arrays import Array, Flags, Floats, Index, Ints, divide, frozen, sum_by
 from offpolicy.support.threads import BLOCK_ROWS, in_threads
 
@@ -48,6 +48,11 @@ class ScoredLog:
         """For a log's first reward column."""
         propensities = target.score(log, behavior=False), behavior.score(log, behavior=True)
         return ScoredLog(log, *propensities, log.reward, gamma, seed)
+
+    @property
+    def has_ratios(self) -> bool:
+        """Without them, only a model can evaluate the target."""
+        return self.target.has_density and self.behavior.has_density
 
     def take(self, episodes: Ints) -> "ScoredLog":
         """These episodes alone, for the estimators that need no model."""
@@ -101,7 +106,8 @@ class ScoredLog:
 
     def weigh(self, block: "Block | Units") -> "ScoredBlock":
         units = self.units(block) if isinstance(block, Block) else block
-        ratio, levels = self.weighting(self.target, self.behavior, units.rows)
+        weighting = self.weighting if self.has_ratios else no_ratios
+        ratio, levels = weighting(self.target, self.behavior, units.rows)
         reward, longest = frozen(self.reward[units.rows]), int(units.lengths.max())
         return ScoredBlock(
             **vars(units), scored=self, ratio=ratio, levels=levels, reward=reward, longest=longest

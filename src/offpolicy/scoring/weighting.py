@@ -37,6 +37,11 @@ def probability_ratios(target: Propensities, behavior: Propensities, rows: Index
     return Ratios(frozen(quotient), _NO_LEVELS)
 
 
+def no_ratios(target: Propensities, behavior: Propensities, rows: Index) -> Ratios:
+    """0 in every row: where a policy's probabilities are unknown, no row stands for the target."""
+    return Ratios(frozen(np.zeros(len(target.logged(rows)))), _NO_LEVELS)
+
+
 @dataclass(frozen=True)
 class Mixture:
     """m + (1 − m) ρ: of the policy that follows the behavior at a share m of its steps."""

@@ -5,8 +5,9 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from functools import cache
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -46,6 +47,14 @@ def in_threads(work: Callable[[Item], Result], items: Sequence[Item]) -> Iterato
         yield from map(work, items)
     else:
         yield from _pool(threads, os.getpid()).map(work, items)
+
+
+def one_blas_thread() -> AbstractContextManager[Any]:
+    """For matrix products in our own threads. BLAS's would crowd them, and change the rounding."""
+    from threadpoolctl import threadpool_limits
+
+    limits: AbstractContextManager[Any] = threadpool_limits(1, "blas")
+    return limits
 
 
 @cache

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 from offpolicy.diagnostics.verdict import Verdict
+from offpolicy.estimators.catalog import AUTO
 from offpolicy.evaluation.records import Comparison, Evaluation
 from offpolicy.learning.improve import Improvement
 from offpolicy.printing.words import number, shortened, span
@@ -47,6 +48,11 @@ def _of_evaluation(result: Evaluation, subject: str = "the target policy") -> Gi
             f"over {size}."
         )
     steps = result.reasons or [advice]
+    if result.model is not None and result.verdict != "reliable" and result.estimator == AUTO.name:
+        detail += (
+            f" A model of the log, which is {result.model.judgement}, puts the target at "
+            f"{span(result.model.interval)}."
+        )
     if result.advice:
         steps = [*steps, result.advice]
     return Gist(headline, detail, result.verdict, _MEANINGS[result.verdict], steps)

@@ -1,0 +1,1 @@
+"""Fitted Q evaluation: Q from feature columns, by several models that check one another."""

@@ -1,0 +1,143 @@
+"""The built-in models fitted to one target: each one's opinion, and the Q of the best."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from offpolicy.log.log import Log
+from offpolicy.models.cross_fitting import FoldMap
+from offpolicy.models.fitted.actions import ActionCode, alternatives_in
+from offpolicy.models.fitted.candidates import Candidates, Form, Kind, kinds_for
+from offpolicy.models.fitted.correction import opinion_of
+from offpolicy.models.fitted.decisions import Decisions, StateCode
+from offpolicy.models.fitted.linear_q import HeldOut, LinearQ
+from offpolicy.models.fitted.model import Opinion, Thinness, shares_of
+from offpolicy.models.fitted.thinness import share_of_visits
+from offpolicy.models.fitted.transitions import Transitions
+from offpolicy.policies.propensities import Propensities
+from offpolicy.scoring.q_values import QValues
+from offpolicy.scoring.scored_log import Predictor, ScoredBlock, ScoredLog
+from offpolicy.support.arrays import Array, Floats
+from offpolicy.support.threads import in_threads
+
+
+@dataclass(frozen=True)
+class BuiltInQ:
+    """For any part of the log."""
+
+    states: StateCode
+    actions: ActionCode | None
+    folds: FoldMap
+    linear: LinearQ
+
+    def predict(self, scored: ScoredLog) -> Predictor:
+        log = scored.log
+        states, step, fold = self.states.states(log), log.places()[1], self.folds.of_rows(log)
+        alternatives_in(scored.target)  # Once, before the threads would each ask the policy.
+
+        def at(block: ScoredBlock) -> QValues:
+            assert isinstance(block.rows, slice)
+            decisions = Decisions(log, scored.target, self.actions, states, block.rows)
+            return self.linear.values(decisions, step, fold)
+
+        return at
+
+
+@dataclass(frozen=True)
+class Findings:
+    opinions: dict[str, Opinion]
+    shares: Floats
+    q: BuiltInQ
+    thinness: Thinness
+    past_effect: Opinion | None
+    ratios_matter: bool
+    stopped: bool
+
+
+@dataclass(frozen=True)
+class BuiltIn:
+    """For one log and reward. All targets share it."""
+
+    log: Log
+    transitions: Transitions
+    folds: FoldMap
+    code: StateCode
+    actions: ActionCode | None
+
+    def fit(self, target: Propensities, ratios: Floats | None) -> Findings | None:
+        """None if the target is known neither by its actions nor by its ratios."""
+        decisions = self.decisions(target)
+        if ratios is not None:  # A ratio this large would be a fit's only row.
+            ratios = np.minimum(ratios, math.sqrt(len(ratios)))
+        if not (kinds := kinds_for(decisions, self.transitions, has_ratios=ratios is not None)):
+            return None
+        candidates = self._candidates(decisions)
+        probes = candidates.probes(decisions)
+
+        def fit(kind: Kind) -> tuple[LinearQ, HeldOut]:
+            return candidates.fit(kind, decisions, ratios)
+
+        fits, held_out = zip(*in_threads(fit, kinds), strict=True)
+        opinions = [opinion_of(each, ratios, candidates.transitions) for each in held_out]
+        anchor = None
+        if ratios is not None and probes.ratios_matter(ratios):
+            anchor = opinions[[kind.form for kind in kinds].index(Form.BY_RATIOS)]
+        shares = shares_of(opinions, anchor)
+        leader = int(shares.argmax())
+        past_effect = None
+        if probes.past_matters:
+            with_past = candidates.fit(kinds[leader], decisions, ratios, with_past=True)[1]
+            pair = with_past, held_out[leader]
+            seeing, blind = (opinion_of(each, None, candidates.transitions) for each in pair)
+            past_effect = seeing.minus(blind)
+        best = leader if ratios is None else self._least_noisy(held_out, ratios)
+        return Findings(
+            dict(zip(map(str, kinds), opinions, strict=True)),
+            shares,
+            BuiltInQ(self.code, self.actions, self.folds, fits[best]),
+            self._thinness(candidates, decisions, held_out[leader]),
+            past_effect,
+            anchor is not None and len({kind.form for kind in kinds}) > 1,
+            held_out[leader].stopped,
+        )
+
+    def decisions(self, target: Propensities) -> Decisions:
+        return Decisions(self.log, target, self.actions, self._states, slice(0, self.log.steps))
+
+    @cached_property
+    def _states(self) -> Array:
+        return self.code.states(self.log)
+
+    @cached_property
+    def _untimed(self) -> Candidates:
+        return Candidates(self.transitions, False, self.folds.seed)
+
+    @cached_property
+    def _timed(self) -> Candidates:
+        return Candidates(self.transitions.timed(), True, self.folds.seed)
+
+    def _candidates(self, decisions: Decisions) -> Candidates:
+        """The step is an input only where it matters, since it thins out the rows of every fit."""
+        probes = self._untimed.probes(decisions)
+        if probes.step_matters:
+            return self._timed
+        says_actions = self.actions is not None and alternatives_in(decisions.target)
+        is_guided = says_actions and probes.step_guides(decisions)
+        return self._timed if is_guided else self._untimed
+
+    def _least_noisy(self, held_out: tuple[HeldOut, ...], ratios: Floats) -> int:
+        """The one whose residuals would add least to a doubly robust estimate."""
+        weights = np.square(ratios) * self.transitions.stands_for * self.transitions.sample_weight
+        losses = [
+            (not e.is_stable, weights @ np.square(e.residuals[:, 0], dtype=float)) for e in held_out
+        ]
+        return losses.index(min(losses))
+
+    def _thinness(self, candidates: Candidates, decisions: Decisions, held: HeldOut) -> Thinness:
+        if self.actions is None or not alternatives_in(decisions.target):
+            return Thinness()
+        by_row = candidates.cells(decisions).thin(self.log, decisions.target)
+        rows = candidates.transitions
+        return Thinness(*(share_of_visits(each, held.occupancy, rows) for each in by_row))

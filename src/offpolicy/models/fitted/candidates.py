@@ -1,0 +1,143 @@
+"""The built-in models, on one segment and reward. All that needs no target is fitted once."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.random import Generator
+
+from offpolicy.models.fitted import linear_q
+from offpolicy.models.fitted.actions import alternatives_in
+from offpolicy.models.fitted.bases import Bumps, Creases
+from offpolicy.models.fitted.coordinates import Coordinates
+from offpolicy.models.fitted.decisions import Decisions
+from offpolicy.models.fitted.designs import (
+    ByAction,
+    ByNextState,
+    ByRatios,
+    Design,
+    Functions,
+    WithPast,
+)
+from offpolicy.models.fitted.linear_q import HeldOut, LinearQ
+from offpolicy.models.fitted.probes import Probes
+from offpolicy.models.fitted.regressions import RewardFits
+from offpolicy.models.fitted.thinness import Cells
+from offpolicy.models.fitted.transitions import Transitions
+from offpolicy.support.arrays import Floats
+
+Kept = TypeVar("Kept")
+
+# A fit takes time with the square of its columns. One that weighs rows by ratios has fewer rows in
+# effect, and no actions to tell apart, and gets half as many.
+_MOST_COLUMNS, _ROWS_PER_COLUMN = 560, 30
+# The next state is worked out for each action that the target may take.
+_MOST_ALTERNATIVES = 8
+# Coordinates follow the reward, the ending, the return, and a return that fades at this rate.
+_SOON = 0.8
+CANDIDATES = 3
+
+
+class Form(Enum):
+    BY_ACTION = "by action"
+    BY_NEXT_STATE = "by next state"
+    BY_RATIOS = "by ratios"
+
+
+class Kind(NamedTuple):
+    form: Form
+    has_bumps: bool
+    """Bumps along the features. Otherwise creases along the slopes, which err in other ways."""
+
+    def __str__(self) -> str:
+        return f"{self.form.value}, {'bumps' if self.has_bumps else 'creases'}"
+
+
+_BY_PREFERENCE = (
+    Kind(Form.BY_ACTION, True),
+    Kind(Form.BY_NEXT_STATE, False),
+    Kind(Form.BY_RATIOS, True),
+    Kind(Form.BY_NEXT_STATE, True),
+    Kind(Form.BY_RATIOS, False),
+    Kind(Form.BY_ACTION, False),
+)
+
+
+def kinds_for(decisions: Decisions, transitions: Transitions, *, has_ratios: bool) -> list[Kind]:
+    """The first few that the log and the target allow."""
+    alternatives = alternatives_in(decisions.target) if decisions.actions else 0
+    allowed = {
+        Form.BY_ACTION: alternatives > 0,
+        Form.BY_NEXT_STATE: 0 < alternatives <= _MOST_ALTERNATIVES and transitions.goes_on.any(),
+        Form.BY_RATIOS: has_ratios,
+    }
+    return [kind for kind in _BY_PREFERENCE if allowed[kind.form]][:CANDIDATES]
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """Its methods take any target's decisions. What they keep comes from the logged part alone."""
+
+    transitions: Transitions
+    timed: bool
+    """The step is an input."""
+    seed: int
+    _kept: dict[Hashable, Any] = field(default_factory=dict)
+
+    def coordinates(self, decisions: Decisions) -> Coordinates:
+        def find(rng: Generator) -> Coordinates:
+            rows = self.transitions
+            soon = rows.sum_ahead(rows.reward, _SOON * rows.gamma)
+            ended = ~(rows.goes_on | rows.unfinished | rows.at_horizon)
+            responses = np.column_stack([rows.reward, ended, rows.returns, soon])
+            if self.timed:
+                return Coordinates.of(decisions.states, decisions.taken, responses, rng)
+            states = decisions.states[:, :-1]
+            return Coordinates.of(states, decisions.taken, responses, rng).without_step()
+
+        return self._once("coordinates", find)
+
+    def probes(self, decisions: Decisions) -> Probes:
+        along = self.coordinates(decisions).along_slopes
+        return self._once("probes", lambda rng: Probes.of(decisions, self.transitions, along, rng))
+
+    def cells(self, decisions: Decisions) -> Cells:
+        along = self.coordinates(decisions).along_features
+        return self._once("cells", lambda rng: Cells.of(decisions, along, rng))
+
+    def fit(
+        self, kind: Kind, decisions: Decisions, ratios: Floats | None, *, with_past: bool = False
+    ) -> tuple[LinearQ, HeldOut]:
+        rows = self.transitions
+        design = self._once(str(kind), lambda rng: self._design(kind, decisions, rng))
+        if with_past:
+            design = WithPast(design, self.probes(decisions).past)
+        columns, means = linear_q.all_columns(design, decisions)
+        if design.by_ratios:
+            assert ratios is not None
+            rewards = RewardFits.of(columns, ratios * rows.sample_weight, rows)
+        else:
+            name = f"{kind}, rewards {with_past}"
+            rewards = self._once(name, lambda _: RewardFits.of(columns, rows.sample_weight, rows))
+            ratios = np.ones(len(rows))
+        return linear_q.fit(design, columns, means, ratios, rewards, rows)
+
+    def _design(self, kind: Kind, decisions: Decisions, rng: Generator) -> Design:
+        coordinates = self.coordinates(decisions)
+        along = coordinates.along_features if kind.has_bumps else coordinates.along_slopes
+        placing = Bumps.at if kind.has_bumps else Creases.at
+        width = min(len(self.transitions) // _ROWS_PER_COLUMN, _MOST_COLUMNS)
+        if kind.form is Form.BY_RATIOS:
+            return ByRatios(Functions.at(decisions.states, along, placing, width // 2, rng))
+        if kind.form is Form.BY_ACTION:
+            return ByAction.at(decisions, along, placing, width, rng)
+        return ByNextState.at(decisions, self.probes(decisions).dynamics, placing, width, rng)
+
+    def _once(self, name: str, make: Callable[[Generator], Kept]) -> Kept:
+        """Each gets random numbers of its own, so that none depends on what was made before."""
+        if name not in self._kept:
+            self._kept[name] = make(np.random.default_rng([self.seed, *name.encode()]))
+        kept: Kept = self._kept[name]
+        return kept
