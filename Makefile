@@ -38,6 +38,7 @@ study: $(VENV)/test $(VENV)/data peers
 	$(BIN)/python benchmarks/study.py --fresh 50 --seed 1
 	$(BIN)/python benchmarks/study_logs.py
 	$(BIN)/python benchmarks/study_fitted.py
+	$(BIN)/python benchmarks/study_features.py
 	$(BIN)/python benchmarks/study_audit.py
 	$(BIN)/python benchmarks/study_behavior.py
 	$(BIN)/python benchmarks/study_tables.py
