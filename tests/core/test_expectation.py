@@ -33,6 +33,35 @@ def test_a_proposal_that_never_sees_the_event_is_not():
     assert result.verdict == "unreliable"
 
 
+@pytest.mark.parametrize("sign", [1, -1])
+def test_an_ordinary_interval_allows_for_the_weight_that_a_heavy_tail_hides(sign):
+    p, covered = stats.t(4.4), []
+    for seed in range(200):
+        x = np.random.default_rng(seed).normal(size=5000)
+        if np.abs(x).max() < 3.6:  # The fifth of samples that show least of the tail.
+            result = op.expectation(sign * x**2, samples=x, log_p=p, log_q=Q, self_normalize=False)
+            covered.append(result.interval[0] < sign * p.var() < result.interval[1])
+    assert np.mean(covered) > 0.85
+
+
+def test_a_self_normalized_interval_reaches_further_since_its_mean_weight_shows_nothing():
+    logs = {"log_p": stats.t(4.4).logpdf(X), "log_q": Q.logpdf(X)}
+    result = op.expectation(X**2, **logs, self_normalize=True)
+    scaled = op.evaluate(
+        {"reward": X**2, "target_logp": logs["log_p"], "behavior_logp": logs["log_q"]}
+    )
+    assert scaled.diagnostics.missing_share < 0.001
+    assert np.ptp(result.interval) > 1.1 * np.ptp(scaled.interval)
+
+
+def test_a_proposal_may_leave_out_where_f_is_zero():
+    q = stats.truncnorm(-1, np.inf)
+    x = q.rvs(5000, random_state=0)
+    result = op.expectation(x > 0, samples=x, log_p=Q, log_q=q, self_normalize=False)
+    assert result.diagnostics.mean_weight == approx(Q.sf(-1))
+    assert result.interval == approx((0.5, 0.5), abs=0.03)
+
+
 def test_a_proposal_far_from_p_is_not_reliable():
     result = op.expectation(X, samples=X, log_p=stats.norm(4), log_q=Q, self_normalize=True)
     assert result.verdict == "unreliable" and "effective sample size" in result.reasons[0]

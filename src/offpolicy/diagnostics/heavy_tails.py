@@ -36,6 +36,9 @@ _RETURNS = _Rule((0.3, 0.55), Thresholds(0.55, 1.0))
 # Where one weight grows with its return, as between densities, k goes on rising past all that is
 # seen: from normal draws, Student's t shows about 0.7, and has 1.
 _TERMS = _Rule((0.35, 0.55), Thresholds(0.52, 1.0), caution=3.0)
+# A mean weight below 1 shows part of what lies out there. Where the weights' scale is unknown it
+# cannot, so the reach goes on growing with k, at the same rate.
+_UNNORMALIZED_TERMS = _TERMS._replace(widens=(0.35, 0.6), caution=3.75)
 # The mean beyond the largest value has no bound at a k of 1, so k counts up to this.
 _MOST_SHAPE = 0.85
 # Returns are fitted only if one lies this many standard deviations out: light tails seldom do.
@@ -67,14 +70,16 @@ class HeavyTails:
         moments: Moments,
         *,
         equal_lengths: bool,
+        normalized: bool = True,
     ) -> "HeavyTails":
-        """`spread` is the least and greatest return.
+        """`spread` is the least and greatest return, and `normalized` whether weights average 1.
 
         Where lengths differ, long episodes are heavy and earn much by their length alone. The
         interval allows for that already.
         """
         of_returns = _of_each_side(extremes, sums.episodes, spread, moments, _RETURNS)
-        of_terms = _of_terms(extremes, sums) if equal_lengths else None
+        rule = _TERMS if normalized else _UNNORMALIZED_TERMS
+        of_terms = _of_terms(extremes, sums, rule) if equal_lengths else None
         return HeavyTails(of_returns, () if of_terms is None else (of_terms,))
 
     @staticmethod
@@ -135,7 +140,7 @@ def _of_each_side(
     return tuple(found)
 
 
-def _of_terms(extremes: Extremes, sums: EpisodeSums) -> Tail | None:
+def _of_terms(extremes: Extremes, sums: EpisodeSums, rule: _Rule) -> Tail | None:
     """Only where the heaviest episodes are on one side, and the heavier the further out."""
     sizes, returns = extremes.descending(TERMS)
     sizes, returns = sizes[sizes > 0], returns[sizes > 0]
@@ -153,7 +158,7 @@ def _of_terms(extremes: Extremes, sums: EpisodeSums) -> Tail | None:
         return None
     if (of_weights := fit_tail(sums.heaviest, sums.episodes)) is not None:
         shape = max(shape, of_weights.shape)
-    return _tail(shape, float(side * terms[0] / sums.heaviest.max()), _TERMS)
+    return _tail(shape, float(side * terms[0] / sums.heaviest.max()), rule)
 
 
 def _are_at_a_bound(returns: Floats) -> bool:

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from offpolicy.diagnostics import pareto
 from offpolicy.diagnostics.heavy_tails import HeavyTails
+from offpolicy.diagnostics.support import missing_share
 from offpolicy.diagnostics.verdict import (
     ESS,
     Doubt,
@@ -41,6 +42,8 @@ from offpolicy.support.threads import in_threads, spans
 _SCALE_ERRORS, _SCALE_ROUNDING = 5, 0.01
 # A proposal that covers less of p than this is aimed at a rare event, and means to leave p out.
 _RARE_EVENT = 0.01
+# A tail seldom hides more of p than this. More is left out by design, or by a density's constant.
+_MOST_IN_A_TAIL = 0.25
 
 _OUT_OF_RANGE = (
     "The value is beyond the range of a float. Read its logarithm from log_value and log_interval, "
@@ -170,10 +173,13 @@ class _Estimator:
         sums = _summed(weights if self.self_normalize else None, terms, self.seed)
         allowance, tails = self._allowance(sums)
         bootstrap = Bootstrap(sums.episodes, self.level, self.seed)
-        # Densities may be unnormalized, so nothing follows from a mean weight below 1.
+        # The weights are relative to the largest, so their shortfall here means nothing.
         unseen = Unseen(bootstrap.unseen.pseudo, 0.0)
         mean = replace(weighted_mean(sums.episodes, bootstrap), unseen=unseen)
-        found = reported(Band.of(mean, allowance, bootstrap.stretch), self.level)
+        band = Band.of(mean, allowance, bootstrap.stretch)
+        if not self.self_normalize:
+            band = self._with_missing_share(band, f, weights, tails)
+        found = reported(band, self.level)
         unscaled = np.array([found.value or 0.0, *found.interval])
         log_scale = 0.0 if self.self_normalize else self.log_scale
         value, low, high = map(float, _rescaled(unscaled, log_scale) if log_scale else unscaled)
@@ -191,6 +197,29 @@ class _Estimator:
         logarithms = _logarithms(unscaled, log_scale)
         return _Judged(value, (low, high), signs, doubts, logarithms, out_of_range)
 
+    def _with_missing_share(
+        self, band: Band, f: Floats, weights: Floats, tails: HeavyTails
+    ) -> Band:
+        """Where the terms have a heavy tail, what the weights lack of 1 lies past its last sample.
+
+        With light tails, q may well leave out a part of p where f is 0.
+        """
+        down, up = tails.reach()
+        if not (down or up):
+            return band
+        error = weights.std() / math.sqrt(len(weights))
+        mean, error = _rescaled([weights.mean(), error], self.log_scale)
+        if not 1 - _MOST_IN_A_TAIL < mean < 1:
+            return band
+        # In the units of the weights, as the band is.
+        missing = float(missing_share(mean, error)) / math.exp(self.log_scale)
+        terms = weights * f
+        least = min(float(f[terms.argmin()]), 0.0) if down else 0.0
+        most = max(float(f[terms.argmax()]), 0.0) if up else 0.0
+        return replace(
+            band, slack=(band.slack[0] + missing * least, band.slack[1] + missing * most)
+        )
+
     def _allowance(self, sums: _Sums) -> tuple[Allowance, HeavyTails]:
         if self.self_normalize and self.declared:
             return Allowance.declared(self.declared), HeavyTails()
@@ -199,7 +228,9 @@ class _Estimator:
             return Allowance.declared(hull(0.0, 2 * sums.range[0])), HeavyTails()
         spread, moments = sums.range, sums.moments
         if self.self_normalize:
-            tails = HeavyTails.of(sums.extremes, sums.episodes, spread, moments, equal_lengths=True)
+            tails = HeavyTails.of(
+                sums.extremes, sums.episodes, spread, moments, equal_lengths=True, normalized=False
+            )
         else:
             tails = HeavyTails.of_products(sums.extremes, sums.episodes.episodes, spread, moments)
         allowance = Allowance.like_logged(spread, moments, spread, moments.mean)
