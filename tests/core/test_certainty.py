@@ -353,3 +353,14 @@ def test_extremes_merge_to_those_of_the_whole(sizes):
     for own, keys in enumerate((abs(weights * returns), returns, -returns)):
         order = np.argsort(-keys)[:201]
         assert np.array_equal(merged.descending(own), (keys[order], returns[order]))
+
+
+@pytest.mark.parametrize("size", [1000, 40_000])
+def test_tied_extremes_go_by_their_returns_whether_or_not_they_are_in_heaps(size):
+    rng = np.random.default_rng(0)
+    weights, returns = rng.integers(3, size=size) * 1.0, rng.integers(-4, 5, size) * 1.0
+    for own, keys in enumerate((abs(weights * returns), returns, -returns)):
+        expected = sorted(zip(keys, returns, strict=True), reverse=True)[:201]
+        assert np.array_equal(
+            Extremes.of(weights, returns, 0).descending(own), np.transpose(expected)
+        )

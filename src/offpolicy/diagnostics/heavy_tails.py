@@ -162,7 +162,7 @@ def _of_terms(extremes: Extremes, sums: EpisodeSums, rule: _Rule) -> Tail | None
 
 
 def _are_at_a_bound(returns: Floats) -> bool:
-    return len(np.unique(returns[:_FEWEST])) < _FEWEST_DISTINCT
+    return len(set(returns[:_FEWEST].tolist())) < _FEWEST_DISTINCT
 
 
 def _rise_together(first: Floats, second: Floats) -> bool:

@@ -129,7 +129,7 @@ class Band:
 
     def moved_to(self, value: float | None) -> "Band":
         """The same replicates, with a better guess at the value."""
-        return replace(self, value=value)
+        return self if value == self.value else replace(self, value=value)
 
     def stretched(self, factor: float) -> "Band":
         if factor == 1:
@@ -178,7 +178,10 @@ class Band:
 
     @cached_property
     def _ordered(self) -> tuple[Floats, Floats]:
-        return np.sort(self.samples + self.pseudo[0]), np.sort(self.samples + self.pseudo[1])
+        low, high = self.samples + self.pseudo[0], self.samples + self.pseudo[1]
+        low.sort()
+        high.sort()
+        return low, high
 
     def _quantiles(self, level: float) -> Interval:
         if self.unbounded:

@@ -72,6 +72,7 @@ class Bootstrap:
         self._seed, self._replicates = seed, min(_REPLICATES * thousands, _MOST_REPLICATES)
         self._pseudo = _draws(seed, self._replicates)[1]
         self._occupied = episodes.count != 0
+        self._known_totals: dict[bytes, Floats] = {}
         self.units = float(episodes.count.sum() ** 2 / (episodes.count @ episodes.count))
         """How many groups there are in effect."""
         of_clusters = _CLUSTER_STRETCH if episodes.clustered else 1.0
@@ -93,13 +94,19 @@ class Bootstrap:
     def totals(self, by_group: Array) -> Floats:
         """The sum over groups, each times its own exponential multiplier.
 
-        [group] gives [replicate], and [group, column] gives [replicate, column].
+        [group] gives [replicate], and [group, column] gives [replicate, column]. Read-only.
         """
-        columns = np.ascontiguousarray(by_group[self._occupied].T)
+        columns = np.ascontiguousarray(by_group[self._occupied].T, np.float64)
         if not np.count_nonzero(columns):
             return np.zeros((self._replicates, *by_group.shape[1:]))
-        slices = columns @ _multipliers(self._seed, self._replicates, self._occupied.tobytes())
-        return np.asarray(slices.swapaxes(0, -2).reshape(*by_group.shape[1:], -1).T)
+        # Estimators share many single sums. Tables by stage seldom repeat, and are larger to keep.
+        key = columns.tobytes()
+        if (found := self._known_totals.get(key)) is None:
+            multipliers = _multipliers(self._seed, self._replicates, self._occupied.tobytes())
+            found = frozen((columns @ multipliers).swapaxes(0, -2))
+            if by_group.size == len(by_group):
+                self._known_totals[key] = found
+        return found.reshape(*by_group.shape[1:], -1).T
 
     def mean(self, by_group: Floats) -> tuple[float, Floats]:
         """The average over episodes, in the log and in each replicate."""

@@ -48,7 +48,7 @@ def shifted(value: float, levels: Level) -> float:
 
 def unscaled(values: ArrayLike, levels: ArrayLike) -> Floats:
     """`shifted` for whole arrays. What lies past the range of a float is 0 or inf."""
-    if not np.any(levels):
+    if not np.count_nonzero(levels):
         return np.asarray(values, np.float64)
     bits = LEVEL_BITS * np.minimum(np.maximum(levels, -2 * _REACH), 2 * _REACH)
     with np.errstate(over="ignore"):

@@ -1,12 +1,11 @@
 """The most extreme returns G, and terms w·G: what their tails are fitted to."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from offpolicy.kernels.extremes import TERMS, keep_extremes
+from offpolicy.kernels.extremes import GAINS, TERMS, keep_extremes
 from offpolicy.kernels.scaled import unscaled
 from offpolicy.scoring.scored_log import ScoredBlock
 from offpolicy.sums.accumulator import Accumulator
@@ -25,6 +24,15 @@ class _Waiting(NamedTuple):
     weights: Floats
     returns: Floats
     level: int
+
+    def weights_in(self, level: int) -> Floats:
+        return self.weights if level == self.level else unscaled(self.weights, self.level - level)
+
+    def keys(self, own: int, level: int) -> Floats:
+        """What one list orders them by, as in `keep_extremes`."""
+        if own == TERMS:
+            return np.abs(self.weights_in(level) * self.returns)
+        return self.returns if own == GAINS else -self.returns
 
 
 @dataclass(frozen=True)
@@ -52,22 +60,24 @@ class Extremes:
 
     def descending(self, own: int) -> tuple[Floats, Floats]:
         """One list's keys, and their returns."""
-        keys, returns = self._of_all[own].T
-        order = np.lexsort((returns, keys))[::-1][: np.count_nonzero(keys > -np.inf)]
+        # Few episodes wait, and most logs are asked for one list: that is quicker without heaps.
+        found = [(each.keys(own, self.level), each.returns) for each in self.waiting]
+        if self.heaps is not None:
+            found.append((self.heaps[own, :, 0], self.heaps[own, :, 1]))
+        keys, returns = map(np.concatenate, zip(*found, strict=True))
+        kept = np.flatnonzero(keys > -np.inf)
+        if len(kept) > _KEPT:
+            kept = np.flatnonzero(keys >= np.partition(keys[kept], -_KEPT)[-_KEPT])
+        order = kept[np.lexsort((returns[kept], keys[kept]))[::-1][:_KEPT]]
         return keys[order], returns[order]
 
     def _bounded(self) -> "Extremes":
         if sum(len(each.returns) for each in self.waiting) < _LEAST_TO_OFFER:
             return self
-        return Extremes(self._of_all, self.level)
-
-    @cached_property
-    def _of_all(self) -> Floats:
         heaps = self._in_units(self.level)
-        for weights, returns, level in self.waiting:
-            scaled = weights if level == self.level else unscaled(weights, level - self.level)
-            keep_extremes(frozen(scaled), frozen(returns), heaps)
-        return heaps
+        for each in self.waiting:
+            keep_extremes(frozen(each.weights_in(self.level)), frozen(each.returns), heaps)
+        return Extremes(heaps, self.level)
 
     def _in_units(self, level: int) -> Floats:
         if self.heaps is None:

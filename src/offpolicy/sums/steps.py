@@ -88,10 +88,14 @@ class StepTable:
 
     def active_shares(self, gamma: float) -> Floats:
         """[step]: γ^t times the share of the weight that belongs to episodes still going."""
+        return self._shares_going_on * self.discounts(gamma)
+
+    @cached_property
+    def _shares_going_on(self) -> Floats:
         active = self.log_sum(ACTIVE)
         with np.errstate(invalid="ignore", over="ignore"):
             shares = 1 / (1 + np.exp(self.log_ended_before() - active))
-        return np.where(active > -np.inf, shares, 0.0) * self.discounts(gamma)
+        return np.where(active > -np.inf, shares, 0.0)
 
 
 @dataclass(frozen=True)

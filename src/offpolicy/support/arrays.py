@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from offpolicy.support.threads import in_threads, spans
+from offpolicy.support.threads import BLOCK_ROWS, in_threads, spans
 
 Array = NDArray[Any]
 Floats = NDArray[np.float64]
@@ -18,7 +18,7 @@ Index = slice | Ints
 def frozen(values: ArrayLike, dtype: DTypeLike = np.float64) -> Array:
     """A contiguous read-only view. Numba compiles anew for each other kind of array."""
     view = np.ascontiguousarray(values, dtype=dtype).view()
-    view.flags.writeable = False
+    view.setflags(write=False)
     return view
 
 
@@ -38,6 +38,8 @@ def sum_by(codes: Array, values: Array | None, size: int = 0) -> Floats:
 
 def extremes(values: Array) -> tuple[Any, Any]:
     """The least and greatest value, in one trip through memory. A NaN shows in both."""
+    if len(values) <= BLOCK_ROWS:
+        return values.min(), values.max()
     found = np.array(
         list(in_threads(lambda span: (values[span].min(), values[span].max()), spans(len(values))))
     )

@@ -20,6 +20,6 @@ def to_numpy(values: Any) -> Array:
     elif isinstance(values, list | tuple) and values and hasattr(values[0], "detach"):
         values = [to_numpy(item) for item in values]
     array: Array = values if isinstance(values, np.ndarray) else np.asarray(values)
-    if "float" in array.dtype.name and array.itemsize < 4:
+    if array.itemsize < 4 and "float" in array.dtype.name:
         return array.astype(np.float32)
     return array

@@ -39,11 +39,13 @@ def thread_count() -> int:
 
 
 def in_threads(work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
-    if len(items) > 1:
-        _keep_freed_memory()
+    if len(items) < 2:
+        yield from map(work, items)
+        return
+    _keep_freed_memory()
     # A worker that waited for other workers could wait forever.
     is_worker = threading.current_thread().name.startswith(__name__)
-    if len(items) < 2 or is_worker or (threads := thread_count()) == 1:
+    if is_worker or (threads := thread_count()) == 1:
         yield from map(work, items)
     else:
         yield from _pool(threads, os.getpid()).map(work, items)

@@ -166,6 +166,8 @@ class Solver:
 
     def _occupancy(self, start: Floats, steps: int) -> Floats:
         """[state]: the target's discounted visits in an episode, near enough to judge errors by."""
+        if steps == 1:  # Nothing flows on.
+            return start
         (pair, following, by_fold), state, moves = self._edges, self._state, self._moves[:, -1]
         pooled = self._rest + self._by_state(self._target * (moves == 0))
         per_move = divide(self._target, moves) + divide(pooled, self._by_state(moves))[state]
