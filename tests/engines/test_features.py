@@ -2,12 +2,13 @@
 
 import pickle
 
+import linear_world
 import numpy as np
 import polars as pl
 import pytest
 from engines.logs import INTERLEAVED, assert_agrees, assert_same_refusal, changed, written
 from sklearn.compose import make_column_transformer
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
@@ -15,7 +16,7 @@ import offpolicy as op
 from offpolicy.engines import sources
 from offpolicy.engines.opening import open_parts
 from offpolicy.engines.parts import InMemory
-from offpolicy.evaluation import feature_states
+from offpolicy.evaluation import feature_pass, feature_states
 from offpolicy.log.layout import ReadOptions
 from offpolicy.models import classified_behavior as classified
 from offpolicy.models.classified_behavior import classified_behavior
@@ -156,3 +157,22 @@ def test_or_in_no_engine(monkeypatch, fault):
     monkeypatch.setattr(feature_states, "_MOST_STATES", 6 if fault == "too many" else 99)
     found, _ = assert_agrees(log, "uniform", features="x,odd", estimators="wis")
     assert not any("serve as states" in note for note in found.notes)
+
+
+@pytest.mark.parametrize(
+    ("steps", "learner"),
+    [(20, None), (20, Ridge()), (1, None)],
+    ids=["built in", "own", "one step"],
+)
+def test_q_is_fitted_to_a_sample_and_applied_to_every_part(tmp_path, monkeypatch, steps, learner):
+    monkeypatch.setattr(feature_pass, "MOST_FITTED_ROWS", 2000)
+    log = written(tmp_path, linear_world.log(ROWS // steps, steps), 2)
+    streamed, held = (
+        op.evaluate(log, (0.3, 0.7), features="x", learner=learner, engine=engine)
+        for engine in ("stream", "memory")
+    )
+    assert is_sampled(streamed)
+    for name, estimate in held.estimates.items():  # The built-in Q is in single precision.
+        assert streamed.estimates[name].interval == pytest.approx(estimate.interval, rel=1e-5)
+    low, high = streamed.estimates["wdr"].interval
+    assert low < linear_world.value(0.7, steps) < high

@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from unittest import mock
 
+import linear_world
 import polars as pl
 import pytest
 import ray
@@ -141,6 +142,15 @@ class TestOnTwoNodes:
         monkeypatch.setattr(sources, "BATCH_ROWS", 2000)
         paths = written(tmp_path, LOG.with_columns(x=pl.int_range(pl.len()).sin()), 2)
         assert_agrees(paths, engine="ray", behavior="estimate", features="x", estimators="wis")
+
+    def test_fitted_q(self, connection, tmp_path):
+        paths = written(tmp_path, linear_world.log(200, 10), 2)
+        on_ray, held = (
+            op.evaluate(paths, (0.3, 0.7), features="x", engine=engine).estimates
+            for engine in ("ray", "memory")
+        )
+        assert on_ray["model"].value == held["model"].value
+        assert on_ray["wdr"].value == pytest.approx(held["wdr"].value, rel=1e-5)
 
     def test_over_ray_client_no_task_yields(self, connection, tmp_path, monkeypatch):
         def remote(function, make=distributed._remote):

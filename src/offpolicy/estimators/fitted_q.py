@@ -29,18 +29,23 @@ def biases(model: FittedModel) -> dict[str, float]:
 
     Targets share one draw for each name, so that an error that two have in common cancels.
     """
-    independent = 1 - sum(share**2 for share in model.shares.values())
-    found = {
+    return {
+        **disagreement(model),
         "shared": _SHARED * model.lift,
         "penalty": model.opinion.shrinkage,
         "correction": model.opinion.correction,
+        "past": model.past_effect.value if model.past_effect else 0.0,
     }
-    for name, share in model.shares.items():
-        deviation = model.members[name] - model.value
-        found[name] = _SPREAD * deviation * math.sqrt(share / independent) if independent else 0.0
-    if model.past_effect is not None:
-        found["past"] = model.past_effect.value
-    return found
+
+
+def disagreement(model: FittedModel) -> dict[str, float]:
+    """Their squares add up to the members' weighted variance, times the square of the stretch."""
+    if (independent := 1 - sum(share**2 for share in model.shares.values())) <= 0:
+        return {}
+    return {
+        name: _SPREAD * (model.members[name] - model.value) * math.sqrt(share / independent)
+        for name, share in model.shares.items()
+    }
 
 
 FITTED = replace(

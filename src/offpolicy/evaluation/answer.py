@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from offpolicy.estimators.estimator import Estimator
 from offpolicy.estimators.importance import WIS
-from offpolicy.evaluation.auto import Choice, choose, fit_has_leaked, plain_sampler
+from offpolicy.evaluation.auto import Choice, choose, plain_sampler
 from offpolicy.evaluation.estimates import Estimates, allowance_of
 from offpolicy.evaluation.fitted_trust import fitted_leaning
 from offpolicy.evaluation.leaning import Leaning
@@ -97,7 +97,7 @@ def answer(estimates: Estimates, options: Options) -> Answer:
         estimator, basis = headline, headline.assumption
         allowance = allowance_of(headline, estimates.allowances, estimates.q_model)
         band, paired = _by_name(estimates, headline)
-        leaning = _by_itself(estimates, allowance) if headline.uses_features else None
+        leaning = _by_itself(estimates) if headline.uses_features else None
     else:
         assert choice is not None
         estimator, basis, allowance = choice.sampler, choice.basis, choice.allowance
@@ -123,11 +123,10 @@ def reported(band: Band, level: float, bounds: Interval | None = None) -> Estima
     return Estimate(band.value, hull(low, high, band.value))
 
 
-def _by_itself(estimates: Estimates, allowance: Allowance) -> Leaning:
+def _by_itself(estimates: Estimates) -> Leaning:
     """The fitted model as the headline, judged as `auto` would judge it."""
     sampled = estimates.bands[plain_sampler(estimates).name]
-    leaning = fitted_leaning(estimates, sampled, leaked=fit_has_leaked(estimates, allowance))
-    return replace(leaning, trust=1.0)
+    return replace(fitted_leaning(estimates, sampled), trust=1.0)
 
 
 def _by_name(estimates: Estimates, estimator: Estimator) -> tuple[Band, tuple[Band, ...]]:

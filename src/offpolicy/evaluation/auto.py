@@ -8,7 +8,7 @@ import math
 from dataclasses import dataclass, replace
 
 from offpolicy.estimators.direct import MODEL
-from offpolicy.estimators.doubly_robust import DR, WDR
+from offpolicy.estimators.doubly_robust import WDR
 from offpolicy.estimators.estimator import Estimator
 from offpolicy.estimators.importance import PDIS, WIS, WPDIS
 from offpolicy.evaluation import model_pass
@@ -37,15 +37,9 @@ _PDIS_OVER_BEST = {100: 0.85, 25: 0.65}
 # a point of coverage.
 _CHOSEN_STRETCH = 1.05
 
-# A Q has seen the outcome if it moves the mean by this many standard errors, which smaller logs
-# cannot measure.
-_LEAK_ERRORS, _ESS_TO_SEE_A_LEAK = 5, 100
-
 # The trust from which a model answers alone, where sampling cannot. That in a fitted one falls
 # below it where its features are shown to hide something.
 _ENOUGH_ALONE = {"tabular": FULL_TRUST, "fitted": 0.5}
-
-_ROUNDING = 1e-9
 
 
 @dataclass(frozen=True)
@@ -77,14 +71,14 @@ def choose(estimates: Estimates, options: Options) -> Choice:
 
     plain, table = plain_sampler(estimates), None if model is None else options.tabular
     has_q = WDR.name in estimates.bands and (model is not None or estimates.q_model != MODEL.name)
-    sampler = _best_sampler(estimates, plain, allowance, has_q)
+    sampler = _best_sampler(estimates, plain, has_q)
     band = _completed(estimates, sampler, allowance)
     plain_band = band if plain == sampler else _completed(estimates, plain, allowance)
     if estimates.has_only_prefixes or band.value is None:
         return _without_sampling(estimates, table, plain_band, plain, allowance)
     value, basis = band.value, f"It relies on {sampler.title} alone."
     leanings = [] if table is None else [tabular_leaning(estimates, table, value, band)]
-    if leaning := _most_trusted(estimates, leanings, band, allowance):
+    if leaning := _most_trusted(estimates, leanings, band):
         value += leaning.trust * (leaning.value - value)
         basis = leaning.basis(sampler.title)
     shift = possible_shift(estimates, model)
@@ -94,13 +88,11 @@ def choose(estimates: Estimates, options: Options) -> Choice:
     return Choice(band, plain_band, sampler, allowance, basis, leaning)
 
 
-def _most_trusted(
-    estimates: Estimates, tabular: list[Leaning], sampled: Band, allowance: Allowance
-) -> Leaning | None:
+def _most_trusted(estimates: Estimates, tabular: list[Leaning], sampled: Band) -> Leaning | None:
     """A table that is trusted in full goes first: it assumes nothing of how states are alike."""
     if estimates.sums.fitted is None or any(each.trust >= FULL_TRUST for each in tabular):
         return next(iter(tabular), None)
-    fitted = fitted_leaning(estimates, sampled, leaked=fit_has_leaked(estimates, allowance))
+    fitted = fitted_leaning(estimates, sampled)
     return max([fitted, *tabular], key=lambda each: each.trust)
 
 
@@ -151,9 +143,11 @@ def _without_sampling(
     if table is not None and prefixes.value is not None:
         value = estimates.sums.models[MODEL.name].solution.value
         leanings = [tabular_leaning(estimates, table, value, band)]
-    leaning = _most_trusted(estimates, leanings, band, allowance)
+    leaning = _most_trusted(estimates, leanings, band)
     if leaning is None or leaning.trust < _ENOUGH_ALONE[leaning.kind]:
         basis = "No episode follows the target to its end."
+        if leaning is not None and leaning.kind == "fitted":
+            basis = f"Sampling gives no value, and the model is set aside: {leaning.objection}."
         return Choice(band, band, WIS, allowance, basis, leaning and replace(leaning, trust=0.0))
     band = band.moved_to(leaning.value)
     basis = f"It relies on {leaning.name} alone: no logged episode stands for the target."
@@ -169,27 +163,7 @@ def plain_sampler(estimates: Estimates) -> Estimator:
     return WIS if bands[WIS.name].width() < _WIS_OVER_WPDIS * bands[WPDIS.name].width() else WPDIS
 
 
-def q_has_leaked(estimates: Estimates, allowance: Allowance) -> bool:
-    """Any Q that is fixed before the action leaves the mean alone. Has this one moved it?"""
-    if DR.name not in estimates.replicates or estimates.episodes.ess < _ESS_TO_SEE_A_LEAK:
-        return False
-    robust, plain = estimates.replicates[DR.name], estimates.replicates[PDIS.name]
-    if plain.unseen.missing or allowance.unsupported:
-        return False
-    if not math.isfinite(estimates.bands[DR.name].width()):
-        return False
-    gaps = robust.samples - plain.samples
-    by_chance = _LEAK_ERRORS * gaps.std() + _ROUNDING * abs(plain.samples.mean())
-    return bool(abs(gaps.mean()) > by_chance)
-
-
-def fit_has_leaked(estimates: Estimates, allowance: Allowance) -> bool:
-    return estimates.q_model == FEATURES and q_has_leaked(estimates, allowance)
-
-
-def _best_sampler(
-    estimates: Estimates, plain: Estimator, allowance: Allowance, has_q: bool
-) -> Estimator:
+def _best_sampler(estimates: Estimates, plain: Estimator, has_q: bool) -> Estimator:
     def spread(estimator: Estimator) -> float:
         if not math.isfinite(estimates.bands[estimator.name].slack[0]):
             return math.inf
@@ -203,7 +177,7 @@ def _best_sampler(
     best = plain
     leeway = _WDR_OVER_WPDIS if estimates.sums.totals[RETURNS].paid_early else 1.0
     steadier = has_q and spread(WDR) < leeway * spread(plain)
-    if steadier and not q_has_leaked(estimates, allowance):
+    if steadier and not estimates.q_has_leaked:
         best = WDR
     ess = estimates.episodes.ess
     margin = max((each for least, each in _PDIS_OVER_BEST.items() if ess >= least), default=0.0)

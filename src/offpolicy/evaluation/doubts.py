@@ -15,7 +15,7 @@ from offpolicy.diagnostics.weights import Diagnostics
 from offpolicy.estimators.estimator import Estimator, ResampledSums
 from offpolicy.evaluation.advice import episodes_for_enough_ess
 from offpolicy.evaluation.answer import Answer, reported
-from offpolicy.evaluation.auto import plain_sampler, q_has_leaked
+from offpolicy.evaluation.auto import plain_sampler
 from offpolicy.evaluation.options import Options
 from offpolicy.intervals.allowance import ANYTHING
 from offpolicy.intervals.band import Band
@@ -49,15 +49,15 @@ _FOR_HEAVY_RETURNS = (
 
 _MODEL_ALONE = Doubt(
     True,
-    "No logged episode follows the target to its end, so the interval that assumes no model holds "
-    "every possible value. The model's own is given apart. To check it by sampling, log a policy "
+    "No logged episode follows the target to its end, so only a model gives a value, and the "
+    "interval that assumes none says next to nothing. To check the model by sampling, log a policy "
     "nearer to the target, or make the target less certain.",
 )
 WITHOUT_RATIOS = Doubt(
     True,
-    "Nothing but a model can evaluate this target, so the interval that assumes no model holds "
-    "every possible value. The model's own is given apart. To check it by sampling, give both "
-    "policies' probabilities, or for labelled actions pass --behavior estimate.",
+    "Without both policies' probabilities, only a model can give a value, and the interval that "
+    "assumes none says next to nothing. If the actions are labels, --behavior estimate lets "
+    "sampling check the model.",
 )
 
 
@@ -116,13 +116,12 @@ def model_doubts(answer: Answer, options: Options) -> Iterator[Doubt]:
     """Where the log contradicts a model, a Q, or what the headline assumes."""
     estimates, value, headline = answer.estimates, answer.band.value, options.headline
     named = isinstance(headline, Estimator)
-    has_own_q = options.features or options.q is not None
     uses_q = answer.estimator.uses_q or not named
-    if has_own_q and uses_q and q_has_leaked(estimates, answer.allowance):
+    if uses_q and estimates.q_has_leaked:
         yield Doubt(
             named,
-            "The doubly robust estimate is far from plain sampling, so its Q has seen the "
-            "outcome. Drop any feature that was recorded after the action.",
+            "Q tells which action was taken, beyond the behavior's probabilities, so it has seen "
+            "the outcome. Drop any feature that was recorded after the action.",
         )
     z = estimates.later_effect.z
     if named and not answer.estimator.weighs_whole_episodes and z > LATER_EFFECT.doubtful:

@@ -8,11 +8,11 @@ import numpy as np
 
 from offpolicy.diagnostics.heavy_tails import HeavyTails
 from offpolicy.diagnostics.later_actions import LaterEffect, later_effect
+from offpolicy.diagnostics.leaks import has_leaked
 from offpolicy.diagnostics.support import unsupported_share
 from offpolicy.estimators.catalog import CLASSIC
-from offpolicy.estimators.doubly_robust import DR, RESIDUALS
 from offpolicy.estimators.estimator import Estimator, ResampledSums
-from offpolicy.estimators.importance import PDIS, WIS, WPDIS
+from offpolicy.estimators.importance import WIS, WPDIS
 from offpolicy.evaluation.main_pass import CaseSums
 from offpolicy.evaluation.model_pass import Models
 from offpolicy.evaluation.options import Options
@@ -60,6 +60,11 @@ class Estimates:
     @property
     def target_is_behavior(self) -> bool:
         return dissimilarity(self.episodes) < _ROUNDING
+
+    @property
+    def q_has_leaked(self) -> bool:
+        """Whether the user's Q, or that of the features, has seen the action or its outcome."""
+        return has_leaked(self.sums.totals, self.sums.bootstrap.test_stretch)
 
     @property
     def has_only_prefixes(self) -> bool:
@@ -134,8 +139,6 @@ def _needed(case: CaseSums, options: Options) -> list[Estimator]:
         needed += CLASSIC
     if case.totals[RETURNS].dense or any(each.is_direct for each in case.estimators):
         needed.append(WPDIS)
-    if RESIDUALS in case.totals:
-        needed += [DR, PDIS]
     return list(dict.fromkeys(needed))
 
 

@@ -17,6 +17,7 @@ from offpolicy.models.fitted.fitter import Fitter, Settings
 from offpolicy.models.fitted.model import FittedModel
 from offpolicy.models.row_weights import refuse_counts
 from offpolicy.scoring.scored_log import ScoredLog
+from offpolicy.sums.endings import Endings
 from offpolicy.sums.episode_sample import EpisodeSample, episode_sample
 from offpolicy.support.arrays import Floats
 
@@ -35,7 +36,7 @@ class FeaturePass:
     _fitters: dict[Key, Fitter] = field(default_factory=dict)
 
     def fit(self, cases: Cases) -> dict[Key, FittedModel]:
-        """A segment that is too small to fit anything to gets no model."""
+        """A case with too few episodes to fit anything to gets no model."""
         fitted = {}
         for key, scored, *_ in cases.in_sample(self._sample):
             for segment in self._segments:
@@ -45,20 +46,24 @@ class FeaturePass:
         return fitted
 
     def _of_segment(self, segment: Segment, scored: ScoredLog) -> Iterator[tuple[str, FittedModel]]:
-        ratios, sample = _ratios(scored), self._sample
-        for metric, reward in segment.log.rewards.items():
-            new = Fitter(segment.log, reward, sample.endings, self._settings)
+        ratios, sample, log = _ratios(scored), self._sample, segment.log
+        endings, is_whole = sample.endings, segment.label is None
+        if not is_whole:  # Its episodes may have a time limit of their own.
+            endings = Endings.of(np.diff(log.starts), log.endings)
+        is_needed = self.plan.options.requires_fit or ratios is None
+        for metric, reward in log.rewards.items():
+            new = Fitter(log, reward, endings, self._settings)
             fitter = self._fitters.setdefault(Key(segment.label, metric, ""), new)
             try:
                 model = fitter.fit(scored.target, ratios)
             except TooFewToFit:
-                if segment.label is None:
+                if is_whole and is_needed:
                     raise
                 return
             if model is not None:
-                rows = None if sample.is_whole else segment.log.steps
+                rows = None if sample.is_whole else log.steps
                 yield metric, replace(model, sampled_rows=rows)
-            elif self.plan.options.requires_fit or ratios is None:
+            elif is_needed:
                 raise incomplete_target()
 
     @cached_property

@@ -7,8 +7,8 @@ import math
 from collections.abc import Iterator
 
 from offpolicy.diagnostics.later_actions import LATER_EFFECT
-from offpolicy.estimators.fitted_q import FITTED, biases
-from offpolicy.evaluation.estimates import Estimates
+from offpolicy.estimators.fitted_q import FITTED, biases, disagreement
+from offpolicy.evaluation.estimates import FEATURES, Estimates
 from offpolicy.evaluation.leaning import Leaning
 from offpolicy.intervals.band import Band
 from offpolicy.models.fitted.model import FittedModel
@@ -19,13 +19,18 @@ from offpolicy.support.arrays import divide, ramp
 # The features hide something that matters if the past moves the value by this many of that move's
 # standard errors, and by this many of the value's own. Trust falls to 0 between each pair.
 _PAST_SHOWN, _PAST_NOTABLE = (2.0, 3.0), (0.5, 1.0)
+# Or if that move's own standard error is this many of the value's, so that it cannot be ruled out.
+_PAST_UNKNOWN = 1.5, 2.5
 # Trust falls to 0 between these gaps from sampling, in the gap's standard errors.
 _GAP_BORNE, _GAP_TOO_WIDE = 2.5, 4.0
 # Sampling has at least this share of its error to itself, and shares the rest with the model.
 _LEAST_OWN_ERROR = 0.3
 # The model is doubtful beyond these shares of the target's decisions that are thin, and unlogged.
 _MOST_THIN, _MOST_UNLOGGED = 0.15, 0.02
-# And where its members disagree by more than this share of the lift or the returns' spread.
+# Trust is 0 from the first unlogged share, and full below the second.
+_UNLOGGED_UNBORNE = 0.7, 0.3
+# It is doubtful too where its members disagree, or sampling corrects them, by more than this share
+# of the lift or of the returns' spread.
 _MOST_DISAGREEMENT = 0.3
 # And with fewer independent groups of episodes than this, in effect.
 _LEAST_UNITS = 15
@@ -33,19 +38,19 @@ _LEAST_UNITS = 15
 _HIDDEN = "the log shows that the features hide something"
 
 
-def fitted_leaning(estimates: Estimates, sampled: Band, *, leaked: bool) -> Leaning:
-    """`leaked` is whether its Q has seen the outcome."""
+def fitted_leaning(estimates: Estimates, sampled: Band) -> Leaning:
     model = estimates.sums.fitted
     assert model is not None
-    whole = 1 - _hidden(model)
+    whole, leaked = 1 - _hidden(model), estimates.q_model == FEATURES and estimates.q_has_leaked
     agrees, precision = 1.0, 1.0
     if sampled.value is not None and not estimates.has_only_prefixes:
         agrees, precision = _beside_sampling(model, sampled)
     objections = {
         "a feature seems to have been recorded after the action": float(not leaked),
         _HIDDEN: whole,
+        "the log lacks the target's actions": ramp(model.thinness.unlogged, *_UNLOGGED_UNBORNE),
         "sampling contradicts the model": agrees,
-        "sampling is precise here too": precision,
+        "the model may be off by about as much as sampling": precision,
     }
     if estimates.target_is_behavior:
         objections["a model would be no more precise"] = 0.0
@@ -69,7 +74,9 @@ def _hidden(model: FittedModel) -> float:
     if (past := model.past_effect) is None:
         return 0.0
     shown = ramp(float(divide(abs(past.value), past.error)), *_PAST_SHOWN)
-    return shown * ramp(float(divide(abs(past.value), model.opinion.error)), *_PAST_NOTABLE)
+    notable = ramp(float(divide(abs(past.value), model.opinion.error)), *_PAST_NOTABLE)
+    unknown = ramp(float(divide(past.error, model.opinion.error)), *_PAST_UNKNOWN)
+    return max(shown * notable, unknown)
 
 
 def _beside_sampling(model: FittedModel, sampled: Band) -> tuple[float, float]:
@@ -120,14 +127,19 @@ def _doubts(
         )
     moments, values = totals[RETURNS].moments, model.members.values()
     scale = max(abs(model.lift), math.sqrt(moments.second / moments.count))
-    if math.hypot(*biases(model).values()) > _MOST_DISAGREEMENT * scale:
+    if math.hypot(*disagreement(model).values()) > _MOST_DISAGREEMENT * scale:
         yield (
             f"The models that were fitted disagree, from {min(values):.3g} to {max(values):.3g}. "
             "Collect more episodes, or name fewer features."
         )
+    elif math.hypot(model.opinion.correction, model.opinion.shrinkage) > _MOST_DISAGREEMENT * scale:
+        yield "It follows the log too loosely for so long a horizon. Collect more episodes."
     if not model.opinion.is_stable:
         yield "No fit was stable for this target. Collect more episodes, from nearer it if you can."
     if model.stopped:
-        yield "Episodes never end in it. Mark their endings, or discount with --gamma."
+        yield (
+            "In the model this target's episodes never end, so it stops them at the longest logged "
+            "length. Discount with --gamma, or cut episodes at a time limit."
+        )
     if estimates.sums.bootstrap.units < _LEAST_UNITS:
         yield "It is fitted to too few independent episodes to judge its error."

@@ -136,8 +136,10 @@ def _notes(answer: Answer, case: CaseSums, options: Options, headline: Estimate)
     fitted = answer.estimates.sums.fitted
     if fitted is not None and fitted.sampled_rows is not None:
         yield f"Q is fitted to a sample of {fitted.sampled_rows:,} rows."
-    if options.features and not case.complete and fitted is None:
+    if options.features and fitted is None and not case.complete and case.has_ratios:
         yield "The features fit no rewards: that needs every action's target probability."
+    elif options.features and fitted is None and options.automatic:
+        yield "The features fit no rewards: there are too few episodes or clusters for that."
     low, high = answer.allowance.likely
     width = headline.interval[1] - headline.interval[0]
     if not options.return_range and answer.band.allowed > _NOTABLE_SHARE_OF_WIDTH * width > 0:

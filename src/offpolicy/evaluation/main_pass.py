@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from offpolicy.diagnostics.leaks import LEAKS
 from offpolicy.diagnostics.probabilities.evidence import Evidence, gather
 from offpolicy.engines.parts import Parts
 from offpolicy.estimators.catalog import AUTO_MAY_USE, AUTO_MAY_USE_WITH_FEATURES
@@ -40,6 +41,7 @@ class Fits:
     fitted: Mapping[Key, FittedModel] = field(default_factory=dict)
     """To the features."""
     supplied_q: SuppliedQ | None = None
+    estimated_behavior: bool = False
 
 
 @dataclass(frozen=True)
@@ -95,8 +97,12 @@ def sum_case(options: Options, fits: Fits, case: Case) -> CaseSums:
             "model to features. Group its values into fewer, or use the default estimator."
         )
     of_refits = accumulators.of_refit(estimators)
+    own = accumulators.of_case(scored, estimators, options)
+    # Where ratios are estimates, their errors would pass for a leak.
+    if scored.q_model == _OWN_Q and not fits.estimated_behavior:
+        own.append(LEAKS)
     return CaseSums(
-        accumulate(scored, accumulators.of_case(scored, estimators, options)),
+        accumulate(scored, own),
         tuple(accumulate(replace(scored, behavior=refit), of_refits) for refit in case.refits),
         estimators,
         scored.target.complete,
@@ -147,7 +153,9 @@ def _with_predictors(case: Case, options: Options, fits: Fits) -> ScoredLog:
         name: each.predict(scored) for name, each in tabular.items()
     }
     q_model = ActionModel.name if ActionModel.name in tabular else None
-    wants_q = scored.has_ratios and (options.automatic or options.requires_q)
+    wants_q = scored.has_ratios and (
+        options.automatic or options.requires_q or options.requires_fit
+    )
     if wants_q and (own := _own_q(case, options, fits)) is not None:
         predictors[_OWN_Q], q_model = own.predict(scored), _OWN_Q
     return replace(scored, predictors=predictors, q_model=q_model)

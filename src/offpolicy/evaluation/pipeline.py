@@ -94,7 +94,7 @@ def _passes(parts: Parts, plan: Plan, *, audited: bool) -> tuple[dict[Key, CaseS
     tabular: dict[Key, Models] = {}
     fitted: dict[Key, FittedModel] = {}
     sums: dict[Key, CaseSums] = {}
-    fits = Fits(tabular, fitted, plan.supplied_q)
+    fits = Fits(tabular, fitted, plan.supplied_q, plan.estimated)
     with remembering(plan, parts, twice=bool(wanted)) as for_passes:
         for cases in scored_cases(parts, for_passes):
             tabular |= fit_models(cases, wanted, options.gamma)

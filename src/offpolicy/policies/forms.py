@@ -290,10 +290,12 @@ def _check_own_column(role: str, context: Context) -> None:
     layout = context.layout
     if not has_own_column(role, layout):
         estimate = ", or --behavior estimate" if role == "behavior" else ""
-        raise layout.missing(
-            f"column of {role} probabilities",
-            f"Name one with --column {role}_prob=NAME, or give the policy with --{role}{estimate}.",
+        advice = (
+            f"Name one with --column {role}_prob=NAME, or give the policy with --{role}{estimate}."
         )
+        if role == "behavior":
+            advice += " With --features, the estimators auto and model can do without it."
+        raise layout.missing(f"column of {role} probabilities", advice)
     names = layout.roles.get("behavior_prob", ())
     if role != "behavior" or "behavior_prob" in layout.named or "action" not in layout.roles:
         return

@@ -18,6 +18,8 @@ from offpolicy.support.errors import InputError
 _MOST_TOLD_APART = 32
 # A part of an action gets two bends, or a square where there are more parts than this.
 _MOST_PARTS_WITH_BENDS = 2
+# Up to this many parts get their products too.
+_MOST_PARTS_THAT_INTERACT = 4
 # The bends lie this many standard deviations either side of the mean, and are as wide.
 _BEND = 2 / 3
 _FARTHEST = 5.0
@@ -56,6 +58,13 @@ class LabelledActions:
         unnamed = 1 - probs.sum(axis=1)
         yield np.zeros((len(probs), contrasts.shape[1]), np.float32), unnamed * (unnamed > 1e-9)
 
+    def untold_share(self, target: Propensities) -> float:
+        """Of the target's decisions, those for an action that is not told from the average."""
+        distribution = _distribution(target)
+        lines, line = lines_of(distribution, slice(None))
+        is_told = match(distribution.keys, self.common, "the log") >= 0
+        return 1 - float((lines @ is_told)[line].mean())
+
     def _contrasts(self, keys: pl.Series) -> Array:
         count = len(self.common)
         table = np.zeros((count + 1, count - 1), np.float32)
@@ -65,7 +74,7 @@ class LabelledActions:
 
 @dataclass(frozen=True)
 class ContinuousActions:
-    """Each part in standard deviations, with bends or its square."""
+    """Each part in standard deviations, with bends or its square, and their products."""
 
     mean: Floats
     spread: Floats
@@ -99,6 +108,9 @@ class ContinuousActions:
         curves = [np.tanh(z / _BEND - 1), np.tanh(z / _BEND + 1)]
         if len(self.mean) > _MOST_PARTS_WITH_BENDS:
             curves = [(z * z - 1) / 2]
+        if len(self.mean) <= _MOST_PARTS_THAT_INTERACT:
+            first, second = np.triu_indices(len(self.mean), 1)
+            curves.append(z[:, first] * z[:, second])
         return np.concatenate([z, *curves], axis=1, dtype=np.float32)
 
 

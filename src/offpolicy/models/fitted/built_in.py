@@ -8,12 +8,14 @@ import numpy as np
 
 from offpolicy.log.log import Log
 from offpolicy.models.cross_fitting import FoldMap
-from offpolicy.models.fitted.actions import ActionCode, alternatives_in
+from offpolicy.models.fitted.actions import ActionCode, LabelledActions, alternatives_in
 from offpolicy.models.fitted.candidates import Candidates, Form, Kind, kinds_for
+from offpolicy.models.fitted.closeness import Closeness
 from offpolicy.models.fitted.correction import opinion_of
 from offpolicy.models.fitted.decisions import Decisions, StateCode
 from offpolicy.models.fitted.linear_q import HeldOut, LinearQ
 from offpolicy.models.fitted.model import Opinion, Thinness, shares_of
+from offpolicy.models.fitted.probes import Probes
 from offpolicy.models.fitted.thinness import share_of_visits
 from offpolicy.models.fitted.transitions import Transitions
 from offpolicy.policies.propensities import Propensities
@@ -21,6 +23,11 @@ from offpolicy.scoring.q_values import QValues
 from offpolicy.scoring.scored_log import Predictor, ScoredBlock, ScoredLog
 from offpolicy.support.arrays import Array, Floats
 from offpolicy.support.threads import in_threads
+
+# Closeness is an input once this share of the target's actions are taken as average without it.
+_UNTOLD = 0.05
+# Two models differ from this many standard errors.
+_BEYOND_CHANCE = 3.0
 
 
 @dataclass(frozen=True)
@@ -75,20 +82,21 @@ class BuiltIn:
             return None
         candidates = self._candidates(decisions)
         probes = candidates.probes(decisions)
+        closeness = self._closeness(decisions, probes)
 
         def fit(kind: Kind) -> tuple[LinearQ, HeldOut]:
-            return candidates.fit(kind, decisions, ratios)
+            return candidates.fit(kind, decisions, ratios, closeness)
 
         fits, held_out = zip(*in_threads(fit, kinds), strict=True)
         opinions = [opinion_of(each, ratios, candidates.transitions) for each in held_out]
         anchor = None
-        if ratios is not None and probes.ratios_matter(ratios):
+        if ratios is not None and probes.predicts(ratios[:, None]):
             anchor = opinions[[kind.form for kind in kinds].index(Form.BY_RATIOS)]
         shares = shares_of(opinions, anchor)
         leader = int(shares.argmax())
         past_effect = None
-        if probes.past_matters:
-            with_past = candidates.fit(kinds[leader], decisions, ratios, with_past=True)[1]
+        if (past := probes.telling_past) is not None:
+            with_past = candidates.fit(kinds[leader], decisions, ratios, closeness, past)[1]
             pair = with_past, held_out[leader]
             seeing, blind = (opinion_of(each, None, candidates.transitions) for each in pair)
             past_effect = seeing.minus(blind)
@@ -99,7 +107,7 @@ class BuiltIn:
             BuiltInQ(self.code, self.actions, self.folds, fits[best]),
             self._thinness(candidates, decisions, held_out[leader]),
             past_effect,
-            anchor is not None and len({kind.form for kind in kinds}) > 1,
+            anchor is not None and any(_differ(anchor, each) for each in opinions),
             held_out[leader].stopped,
         )
 
@@ -127,6 +135,17 @@ class BuiltIn:
         is_guided = says_actions and probes.step_guides(decisions)
         return self._timed if is_guided else self._untimed
 
+    def _closeness(self, decisions: Decisions, probes: Probes) -> Closeness | None:
+        """Where the models of actions would miss something without it."""
+        target = decisions.target
+        if self.actions is None or not alternatives_in(target):
+            return None
+        if target.draws is not None and target.has_density:
+            return None  # A draw is close to itself, which would bias the doubly robust estimators.
+        closeness, actions = Closeness.of(decisions), self.actions
+        is_untold = isinstance(actions, LabelledActions) and actions.untold_share(target) > _UNTOLD
+        return closeness if is_untold or probes.predicts(closeness.taken(decisions)) else None
+
     def _least_noisy(self, held_out: tuple[HeldOut, ...], ratios: Floats) -> int:
         """The one whose residuals would add least to a doubly robust estimate."""
         weights = np.square(ratios) * self.transitions.stands_for * self.transitions.sample_weight
@@ -141,3 +160,8 @@ class BuiltIn:
         by_row = candidates.cells(decisions).thin(self.log, decisions.target)
         rows = candidates.transitions
         return Thinness(*(share_of_visits(each, held.occupancy, rows) for each in by_row))
+
+
+def _differ(first: Opinion, second: Opinion) -> bool:
+    gap = first.minus(second)
+    return abs(gap.value) > _BEYOND_CHANCE * gap.error

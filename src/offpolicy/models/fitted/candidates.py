@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from enum import Enum
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -11,6 +12,7 @@ from numpy.random import Generator
 from offpolicy.models.fitted import linear_q
 from offpolicy.models.fitted.actions import alternatives_in
 from offpolicy.models.fitted.bases import Bumps, Creases
+from offpolicy.models.fitted.closeness import Closeness
 from offpolicy.models.fitted.coordinates import Coordinates
 from offpolicy.models.fitted.decisions import Decisions
 from offpolicy.models.fitted.designs import (
@@ -19,6 +21,7 @@ from offpolicy.models.fitted.designs import (
     ByRatios,
     Design,
     Functions,
+    WithCloseness,
     WithPast,
 )
 from offpolicy.models.fitted.linear_q import HeldOut, LinearQ
@@ -26,7 +29,7 @@ from offpolicy.models.fitted.probes import Probes
 from offpolicy.models.fitted.regressions import RewardFits
 from offpolicy.models.fitted.thinness import Cells
 from offpolicy.models.fitted.transitions import Transitions
-from offpolicy.support.arrays import Floats
+from offpolicy.support.arrays import Array, Floats
 
 Kept = TypeVar("Kept")
 
@@ -37,6 +40,8 @@ _MOST_COLUMNS, _ROWS_PER_COLUMN = 560, 30
 _MOST_ALTERNATIVES = 8
 # Coordinates follow the reward, the ending, the return, and a return that fades at this rate.
 _SOON = 0.8
+# What closeness does may vary with the state, along these.
+_FEW_COORDINATES, _FEW_CREASES = 8, 12
 CANDIDATES = 3
 
 
@@ -108,21 +113,34 @@ class Candidates:
         return self._once("cells", lambda rng: Cells.of(decisions, along, rng))
 
     def fit(
-        self, kind: Kind, decisions: Decisions, ratios: Floats | None, *, with_past: bool = False
+        self,
+        kind: Kind,
+        decisions: Decisions,
+        ratios: Floats | None,
+        closeness: Closeness | None,
+        past: Array | None = None,
     ) -> tuple[LinearQ, HeldOut]:
+        """With `closeness` and the `past` as further inputs."""
         rows = self.transitions
-        design = self._once(str(kind), lambda rng: self._design(kind, decisions, rng))
-        if with_past:
-            design = WithPast(design, self.probes(decisions).past)
+        design = shared = self._once(str(kind), lambda rng: self._design(kind, decisions, rng))
+        if closeness is not None and not design.by_ratios:
+            design = WithCloseness(design, closeness, self._few_functions(decisions))
+        if past is not None:
+            design = WithPast(design, past)
         columns, means = linear_q.all_columns(design, decisions)
-        if design.by_ratios:
-            assert ratios is not None
-            rewards = RewardFits.of(columns, ratios * rows.sample_weight, rows)
-        else:
-            name = f"{kind}, rewards {with_past}"
-            rewards = self._once(name, lambda _: RewardFits.of(columns, rows.sample_weight, rows))
-            ratios = np.ones(len(rows))
-        return linear_q.fit(design, columns, means, ratios, rewards, rows)
+        weights = ratios if design.by_ratios and ratios is not None else np.ones(len(rows))
+
+        def rewards(_: Generator | None = None) -> RewardFits:
+            return RewardFits.of(columns, weights * rows.sample_weight, rows)
+
+        is_shared = design is shared and not design.by_ratios
+        fits = self._once(f"{kind}, rewards", rewards) if is_shared else rewards()
+        return linear_q.fit(design, columns, means, weights, fits, rows)
+
+    def _few_functions(self, decisions: Decisions) -> Functions:
+        along = self.coordinates(decisions).along_slopes[:, :_FEW_COORDINATES]
+        make = partial(Functions.at, decisions.states, along, Creases.at, _FEW_CREASES)
+        return self._once("few functions", make)
 
     def _design(self, kind: Kind, decisions: Decisions, rng: Generator) -> Design:
         coordinates = self.coordinates(decisions)

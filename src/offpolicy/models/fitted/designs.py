@@ -7,6 +7,7 @@ import numpy as np
 from numpy.random import Generator
 
 from offpolicy.models.fitted.bases import Basis, Placing, products, with_lines
+from offpolicy.models.fitted.closeness import Closeness
 from offpolicy.models.fitted.decisions import Decisions
 from offpolicy.support.arrays import Array
 
@@ -154,6 +155,24 @@ class ByRatios:
     def columns(self, decisions: Decisions) -> tuple[Array, Array]:
         functions = self.functions(decisions.states)
         return functions, functions
+
+
+@dataclass(frozen=True)
+class WithCloseness:
+    """Another design of actions, and a few functions of the state times each closeness."""
+
+    design: Design
+    closeness: Closeness
+    functions: Functions
+    by_ratios: ClassVar[bool] = False
+
+    def columns(self, decisions: Decisions) -> tuple[Array, Array]:
+        logged, mean = self.design.columns(decisions)
+        functions = self.functions(decisions.states)
+        return (
+            np.column_stack([logged, products(self.closeness.taken(decisions), functions)]),
+            np.column_stack([mean, products(self.closeness.expected(decisions), functions)]),
+        )
 
 
 @dataclass(frozen=True)

@@ -59,7 +59,7 @@ class FittedModel:
     past_effect: Opinion | None = None
     """How far the value moves once Q may see the past. None if the past predicts nothing."""
     ratios_matter: bool = False
-    """Ratios predict what its models of actions get wrong, so it follows the one by ratios."""
+    """Ratios predict what its models of actions get wrong, and these miss the one by ratios."""
     stopped: bool = False
     """Episodes never end in it, so it stops them at the longest logged length."""
     sampled_rows: int | None = None

@@ -11,11 +11,18 @@ import numpy as np
 from numpy.random import Generator
 from scipy.special import chdtri
 
-from offpolicy.models.fitted.bases import Creases, column_sums, gram_of, penalized, standardized
+from offpolicy.models.fitted.bases import (
+    Creases,
+    column_sums,
+    gram_of,
+    penalized,
+    products,
+    standardized,
+)
 from offpolicy.models.fitted.decisions import Decisions
 from offpolicy.models.fitted.designs import ByAction, Dynamics
 from offpolicy.models.fitted.transitions import Transitions
-from offpolicy.support.arrays import Array, Flags, Floats, Ints, divide
+from offpolicy.support.arrays import Array, Flags, Ints, divide
 
 # These regressions are not cross-fitted, so they get many rows for each column.
 _ROWS, _ROWS_PER_COLUMN, _MOST_COLUMNS, _PENALTY = 40_000, 40, 400, 0.3
@@ -24,13 +31,14 @@ _BY_CHANCE = 1e-4
 # The step is tested in this many bins. It matters if it explains this share of the variance of what
 # comes next, or this share of that of the target's choice, which is harder to fit.
 _STEP_BINS, _STEP_MATTERS, _STEP_GUIDES = 8, 0.005, 0.02
-# The same shares for an episode's past, and for a row's ratio. Where the features are whole, the
+# The same shares for an episode's past, and for a ratio or closeness. With whole features, the
 # errors of a fit let either explain up to about two thirds as much.
-_PAST_MATTERS, _RATIOS_MATTER = 0.002, 0.001
+_PAST_MATTERS, _ACTION_MATTERS = 0.002, 0.001
 # Features that explain this share of the step's variance are a clock themselves.
 _CLOCK = 0.9
 # The past is summed up by its rewards, and this many contrasts of its actions, fading at two rates.
 _PAST_CONTRASTS, _FADING = 4, (0.5, 0.9)
+_LAGGED_CONTRASTS, _MOST_LAGS = 2, 30
 
 
 @dataclass(frozen=True)
@@ -58,8 +66,8 @@ class _Regression:
             terms = others * residual[:, None]
             score = terms.sum(axis=0)
             if score @ np.linalg.pinv(terms.T @ terms, hermitian=True) @ score > by_chance:
-                explained = divide(score @ inverse @ score, len(response) * response.var())
-                gain = max(gain, float(explained))
+                explained = score @ inverse @ score - others.shape[1] * residual.var()
+                gain = max(gain, float(divide(explained, len(response) * response.var())))
         return gain
 
     def _fitted_to(self, responses: Array) -> Array:
@@ -84,7 +92,8 @@ class Probes:
     clock: _Regression
     """Of the step, on functions of the state alone."""
     transitions: Transitions
-    past: Array
+    taken: Array
+    """[row, contrast]: the first few."""
 
     @staticmethod
     def of(
@@ -106,7 +115,7 @@ class Probes:
             _Regression(rows, columns, results),
             _Regression(rows, functions, standardized(transitions.step[rows, None])),
             transitions,
-            past_of(decisions, transitions),
+            decisions.taken[:, :_PAST_CONTRASTS],
         )
 
     @property
@@ -118,37 +127,45 @@ class Probes:
     def step_matters(self) -> bool:
         clock = self.clock
         is_clock = np.var(clock.responses - clock.columns @ clock.coefficients) < 1 - _CLOCK
-        return (
-            bool(is_clock and self.transitions.horizon) or self._gain(self._steps) > _STEP_MATTERS
-        )
+        if is_clock and self.transitions.horizon:
+            return True
+        return self._gain_with_actions(self._steps) > _STEP_MATTERS
 
     @cached_property
-    def past_matters(self) -> bool:
-        return self._gain(self.past) > _PAST_MATTERS
+    def telling_past(self) -> Array | None:
+        """[row, summary] of what its episode did and earned before it, if that is telling."""
+        rows = self.transitions
+        events = standardized(np.column_stack([rows.reward, self.taken]))
+        sums = [rows.sum_behind(each, fading) for fading in _FADING for each in events.T]
+        past = standardized(np.column_stack(sums)).astype(np.float32)
+        if self._gain_with_actions(past) > _PAST_MATTERS:
+            return past
+        # Fading sums miss an effect that comes after a set delay.
+        lags = range(1, min(rows.longest, _MOST_LAGS + 1))
+        few = self.taken[:, :_LAGGED_CONTRASTS]
+        earlier = [np.roll(few, lag, axis=0) * (rows.step >= lag)[:, None] for lag in lags]
+        if earlier and self.earnings.gain(lagged := np.column_stack(earlier)) > _PAST_MATTERS:
+            return np.column_stack([past, lagged])
+        return None
 
     def step_guides(self, decisions: Decisions) -> bool:
         """Whether the target goes by the step, beyond what the features show."""
         choices = decisions.expected[self.clock.rows, :_PAST_CONTRASTS]
         return replace(self.clock, responses=choices).gain(self._steps) > _STEP_GUIDES
 
-    def ratios_matter(self, ratios: Floats) -> bool:
-        """If so, a policy goes by something that matters and that a model of actions misses."""
-        return self._gain(standardized(ratios[:, None])) > _RATIOS_MATTER
+    def predicts(self, of_action: Array) -> bool:
+        """Whether these measures [row, measure] of the logged action tell what the fit misses."""
+        return self._gain(standardized(of_action)) > _ACTION_MATTERS
 
     def _gain(self, others: Array) -> float:
         return max(self.moves.gain(others), self.earnings.gain(others))
+
+    def _gain_with_actions(self, others: Array) -> float:
+        """By themselves, or by changing what actions earn."""
+        return max(self._gain(others), self.earnings.gain(products(self.taken, others)))
 
     @cached_property
     def _steps(self) -> Flags:
         step = self.transitions.step
         edges = np.unique(np.quantile(step, np.arange(1, _STEP_BINS) / _STEP_BINS))
         return np.asarray(step[:, None] > edges)
-
-
-def past_of(decisions: Decisions, transitions: Transitions) -> Array:
-    """[row, summary] of what its episode did and earned before it."""
-    events = standardized(
-        np.column_stack([transitions.reward, decisions.taken[:, :_PAST_CONTRASTS]])
-    )
-    sums = [transitions.sum_behind(each, fading) for fading in _FADING for each in events.T]
-    return standardized(np.column_stack(sums)).astype(np.float32)

@@ -81,8 +81,11 @@ class Cells:
 def share_of_visits(by_row: Floats, occupancy: Array, transitions: Transitions) -> float:
     """The mean of `by_row` over the states that the target visits, discounted.
 
-    It reaches a logged state at the start of an episode, or by way of the row before.
+    It reaches a logged state at the start of an episode, or by way of the row before. That cannot
+    follow it beyond a thin decision, so the mean over the logged states is the least that counts.
     """
     arrivals = occupancy.sum(axis=1).clip(0) * transitions.goes_on
     visits = np.where(transitions.step == 0, 1.0, transitions.gamma * np.roll(arrivals, 1))
-    return float(np.clip(np.average(by_row, weights=visits * transitions.sample_weight), 0, 1))
+    as_logged = transitions.gamma**transitions.step
+    means = (np.average(by_row, weights=w * transitions.sample_weight) for w in (visits, as_logged))
+    return float(np.clip(max(means), 0, 1))
