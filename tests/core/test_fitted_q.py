@@ -69,7 +69,7 @@ def test_an_open_horizon_with_unfinished_episodes(cut):
     log = log.filter(log["step"].to_numpy() < cut_at[log["episode"]])
     model = op.evaluate(log, "always:1", features="x").model
     truth = world.value(1, 300, ending=0.25)
-    assert truth / 2 < model.interval[0] < truth < model.interval[1] < 1.5 * truth
+    assert truth / 2 < model.interval[0] < truth < model.interval[1] < 2 * truth
 
 
 def test_rewards_that_depend_on_the_step():

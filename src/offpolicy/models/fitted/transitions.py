@@ -13,7 +13,10 @@ from offpolicy.models.row_weights import row_weights
 from offpolicy.scoring.groups import GROUPS, groups
 from offpolicy.sums.endings import Endings
 from offpolicy.sums.returns import Interval, hull
-from offpolicy.support.arrays import Array, Flags, Floats, Ints, frozen, sum_by
+from offpolicy.support.arrays import Array, Flags, Floats, Ints, divide, frozen, sum_by
+
+# Steps within this factor of one another count as about the same.
+_PHASE_GROWTH = 1.3
 
 
 @dataclass(frozen=True)
@@ -107,11 +110,15 @@ class Transitions:
         """For how many rows each one shows what follows.
 
         A cut row is known not to have ended. To drop it would leave too many endings, so the rows
-        that went on stand in for it.
+        that went on at about the same step stand in for it.
         """
-        cut, onward = (self.sample_weight[rows].sum() for rows in (self.unfinished, self.goes_on))
+        phase = (np.log1p(self.step) / np.log(_PHASE_GROWTH)).astype(np.int64)
+        cut, onward = (
+            np.bincount(phase, self.sample_weight * rows)
+            for rows in (self.unfinished, self.goes_on)
+        )
         ended = ~(self.unfinished | self.at_horizon)
-        return np.where(self.goes_on, 1 + cut / (onward or 1.0), ended)
+        return np.where(self.goes_on, 1 + divide(cut, onward)[phase], ended)
 
     @cached_property
     def returns(self) -> Floats:
