@@ -35,7 +35,7 @@ def test_a_target_that_no_episode_follows(always):
     assert always.estimates["wis"].value is None
     assert_found(always, TRUTH)
     assert always.estimates["model"].value == always.model.value == always.value
-    assert (always.model.kind, always.model.share, len(always.model.members)) == ("fitted", 1, 3)
+    assert (always.model.kind, always.model.share, len(always.model.members)) == ("fitted", 1, 4)
     assert always.model.lift.interval[0] > 0
 
 

@@ -14,7 +14,7 @@ from offpolicy.models.fitted.closeness import Closeness
 from offpolicy.models.fitted.correction import opinion_of
 from offpolicy.models.fitted.decisions import Decisions, StateCode
 from offpolicy.models.fitted.linear_q import HeldOut, LinearQ
-from offpolicy.models.fitted.model import Opinion, Thinness, shares_of
+from offpolicy.models.fitted.model import Opinion, Thinness, blend
 from offpolicy.models.fitted.probes import Probes
 from offpolicy.models.fitted.thinness import share_of_visits
 from offpolicy.models.fitted.transitions import Transitions
@@ -54,8 +54,9 @@ class BuiltInQ:
 
 @dataclass(frozen=True)
 class Findings:
-    opinions: dict[str, Opinion]
-    shares: Floats
+    opinion: Opinion
+    members: dict[str, float]
+    shares: dict[str, float]
     q: BuiltInQ
     thinness: Thinness
     past_effect: Opinion | None
@@ -92,8 +93,8 @@ class BuiltIn:
         anchor = None
         if ratios is not None and probes.predicts(ratios[:, None]):
             anchor = opinions[[kind.form for kind in kinds].index(Form.BY_RATIOS)]
-        shares = shares_of(opinions, anchor)
-        leader = int(shares.argmax())
+        opinion, shares = blend(opinions, anchor)
+        leader = int(shares[:-1].argmax())
         past_effect = None
         if (past := probes.telling_past) is not None:
             with_past = candidates.fit(kinds[leader], decisions, ratios, closeness, past)[1]
@@ -102,12 +103,13 @@ class BuiltIn:
             past_effect = seeing.minus(blind)
         best = leader if ratios is None else self._least_noisy(held_out, ratios)
         return Findings(
-            dict(zip(map(str, kinds), opinions, strict=True)),
-            shares,
+            opinion,
+            {str(kind): each.value for kind, each in zip(kinds, opinions, strict=True)},
+            dict(zip(map(str, kinds), shares.tolist(), strict=True)),
             BuiltInQ(self.code, self.actions, self.folds, fits[best]),
             self._thinness(candidates, decisions, held_out[leader]),
             past_effect,
-            anchor is not None and any(_differ(anchor, each) for each in opinions),
+            anchor is not None and any(_differ(anchor, each) for each in opinions[:-1]),
             held_out[leader].stopped,
         )
 

@@ -42,7 +42,8 @@ _MOST_ALTERNATIVES = 8
 _SOON = 0.8
 # What closeness does may vary with the state, along these.
 _FEW_COORDINATES, _FEW_CREASES = 8, 12
-CANDIDATES = 3
+_CANDIDATES = 3
+_SMOOTH_CREASES = 8
 
 
 class Form(Enum):
@@ -55,8 +56,12 @@ class Kind(NamedTuple):
     form: Form
     has_bumps: bool
     """Bumps along the features. Otherwise creases along the slopes, which err in other ways."""
+    is_smooth: bool = False
+    """It has only a few, and so is steady where rows are thin and noisy."""
 
     def __str__(self) -> str:
+        if self.is_smooth:
+            return f"{self.form.value}, smooth"
         return f"{self.form.value}, {'bumps' if self.has_bumps else 'creases'}"
 
 
@@ -71,14 +76,16 @@ _BY_PREFERENCE = (
 
 
 def kinds_for(decisions: Decisions, transitions: Transitions, *, has_ratios: bool) -> list[Kind]:
-    """The first few that the log and the target allow."""
+    """The first few that the log and the target allow, and then a smooth one."""
     alternatives = alternatives_in(decisions.target) if decisions.actions else 0
     allowed = {
         Form.BY_ACTION: alternatives > 0,
         Form.BY_NEXT_STATE: 0 < alternatives <= _MOST_ALTERNATIVES and transitions.goes_on.any(),
         Form.BY_RATIOS: has_ratios,
     }
-    return [kind for kind in _BY_PREFERENCE if allowed[kind.form]][:CANDIDATES]
+    kinds = [kind for kind in _BY_PREFERENCE if allowed[kind.form]][:_CANDIDATES]
+    smooth = Kind(Form.BY_RATIOS if has_ratios else Form.BY_ACTION, False, is_smooth=True)
+    return [*kinds, smooth] if kinds else []
 
 
 @dataclass(frozen=True)
@@ -147,6 +154,12 @@ class Candidates:
         along = coordinates.along_features if kind.has_bumps else coordinates.along_slopes
         placing = Bumps.at if kind.has_bumps else Creases.at
         width = min(len(self.transitions) // _ROWS_PER_COLUMN, _MOST_COLUMNS)
+        if kind.is_smooth:
+            functions = Functions.at(decisions.states, along, placing, _SMOOTH_CREASES, rng)
+            if kind.form is Form.BY_RATIOS:
+                return ByRatios(functions)
+            most = max(width // (2 * max(decisions.taken.shape[1], 1)), 1)
+            return ByAction(functions, min(1 + along.shape[1], most))
         if kind.form is Form.BY_RATIOS:
             return ByRatios(Functions.at(decisions.states, along, placing, width // 2, rng))
         if kind.form is Form.BY_ACTION:

@@ -16,7 +16,7 @@ from offpolicy.models.fitted.built_in import BuiltIn, Findings
 from offpolicy.models.fitted.decisions import StateCode, action_code
 from offpolicy.models.fitted.learned_q import KnownValues, LearnedQ, WarmStart, fit_learner
 from offpolicy.models.fitted.learner_inputs import InputCode, LearnerRows
-from offpolicy.models.fitted.model import FittedModel, Opinion, Thinness, blend
+from offpolicy.models.fitted.model import FittedModel, Opinion, Thinness
 from offpolicy.models.fitted.thinness import Cells
 from offpolicy.models.fitted.transitions import Transitions
 from offpolicy.models.q_model import QModel
@@ -79,14 +79,13 @@ class Fitter:
         return self._led_by_learner(model, *self._learned(target, start))
 
     def _of_findings(self, found: Findings) -> FittedModel:
-        opinion = blend([*found.opinions.values()], found.shares)
         return FittedModel(
-            opinion,
-            {name: each.value for name, each in found.opinions.items()},
-            dict(zip(found.opinions, found.shares.tolist(), strict=True)),
+            found.opinion,
+            found.members,
+            found.shares,
             found.q,
             found.thinness,
-            self._lift(opinion),
+            self._lift(found.opinion),
             found.past_effect,
             found.ratios_matter,
             found.stopped,

@@ -8,10 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from offpolicy.models.q_model import QModel
-from offpolicy.support.arrays import Floats
+from offpolicy.support.arrays import Flags, Floats
 
 # Keeps the weights finite where every model is exact.
 _TINY = 1e-300
+# However noisy the others are, this share of the smooth model's gap from them counts as its bias.
+_LEAST_GAP = 0.5
 
 
 @dataclass(frozen=True)
@@ -70,26 +72,38 @@ class FittedModel:
         return self.opinion.value
 
 
-def shares_of(opinions: Sequence[Opinion], anchor: Opinion | None) -> Floats:
-    """By the inverse of each one's mean square error, with the anchor or median as the truth.
+def blend(opinions: Sequence[Opinion], anchor: Opinion | None) -> tuple[Opinion, Floats]:
+    """One opinion, and each one's share in it: by the inverse of its mean square error.
 
-    An unstable one counts only if all are.
+    The anchor stands for the truth, or else the median does. An unstable model counts only if all
+    are. The last is the smooth one. Its bias may hide in the others' noise, so it has a say in the
+    value, and none in how noisy that is taken to be.
     """
+    *flexible, smooth = opinions
     values = np.array([each.value for each in opinions])
     counts = np.array([each.is_stable for each in opinions])
-    counts |= not counts.any()
-    own = [math.hypot(each.error, each.shrinkage, each.correction) for each in opinions]
-    truth = anchor.value if anchor and anchor.is_stable else np.median(values[counts])
-    errors = np.hypot(own, values - truth) + _TINY
-    precisions = np.square(errors[counts].min() / np.where(counts, errors, np.inf))
-    return np.asarray(precisions / precisions.sum())
+    counts[:-1] |= not counts[:-1].any()
+    truth = anchor.value if anchor and anchor.is_stable else np.median(values[:-1][counts[:-1]])
+    own = np.array([math.hypot(each.error, each.shrinkage, each.correction) for each in opinions])
+    gaps = np.abs(values - truth)
 
-
-def blend(opinions: Sequence[Opinion], shares: Floats) -> Opinion:
-    return Opinion(
-        float(shares @ [each.value for each in opinions]),
-        shares @ np.array([each.influence for each in opinions]),
+    of_flexible = _by_precision(np.hypot(own, gaps)[:-1], counts[:-1])
+    influence = of_flexible @ np.array([each.influence for each in flexible])
+    noise = float(np.hypot.reduce(smooth.influence - influence))
+    beyond_noise = math.sqrt(max((gaps[-1] - noise) * (gaps[-1] + noise), 0.0))
+    gaps[-1] = max(beyond_noise, _LEAST_GAP * gaps[-1])
+    shares = _by_precision(np.hypot(own, gaps), counts)
+    opinion = Opinion(
+        float(shares @ values),
+        influence,
         float(shares @ [each.shrinkage for each in opinions]),
         float(shares @ [each.correction for each in opinions]),
-        any(each.is_stable for each in opinions),
+        any(each.is_stable for each in flexible),
     )
+    return opinion, shares
+
+
+def _by_precision(errors: Floats, counts: Flags) -> Floats:
+    errors = np.where(counts, errors + _TINY, np.inf)
+    precisions = np.square(errors.min() / errors)
+    return np.asarray(precisions / precisions.sum())
