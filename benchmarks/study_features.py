@@ -150,9 +150,8 @@ def study_sepsis(logs):
     print_table(["Noise, in each feature's spread", "Ranked right"], rows)
 
 
-def beside_d3rlpy(job):
+def beside_d3rlpy(world, target):
     """Both errors, and both times."""
-    world, target = every_world()[job[0]], job[1]
     log, number = world.log(0), list(world.targets).index(target)
     op.evaluate(log.head(5000), world.target(target), features="x_*")  # Loads the kernels.
     start = time.perf_counter()
@@ -186,15 +185,12 @@ def beside_d3rlpy(job):
 
 
 def study_d3rlpy():
-    """The halfway target and the deterministic one, on one log of each whole world."""
-    whole = [world for world in every_world().values() if world.whole]
-    jobs = [(world.name, target) for world in whole for target in list(world.targets)[1:3]]
-    found = np.reshape(in_processes(beside_d3rlpy, jobs), (len(whole), -1, 4))
+    """The third target of each whole world, on one log. Each library has the machine to itself."""
     rows = []
-    for world, (ours, theirs, seconds, their_seconds) in zip(whole, found.mT, strict=True):
-        times = f"{seconds.mean():.1f} s", f"{their_seconds.mean():.0f} s"
-        faster = f"{their_seconds.sum() / seconds.sum():.0f}"
-        rows.append([world.name, f"{rms(ours):.3g}", f"{rms(theirs):.3g}", *times, faster])
+    for world in (each for each in every_world().values() if each.whole):
+        ours, theirs, seconds, their_seconds = beside_d3rlpy(world, list(world.targets)[2])
+        times = f"{seconds:.1f} s", f"{their_seconds:.0f} s", f"{their_seconds / seconds:.0f}"
+        rows.append([world.name, f"{abs(ours):.2g}", f"{abs(theirs):.3g}", *times])
     header = ["World", "Our error", "d3rlpy's", "Our time", "d3rlpy's", "Times faster"]
     print_table(header, rows)
 
@@ -243,9 +239,9 @@ if __name__ == "__main__":
     worlds.check_against_gymnasium()
     studies = {
         "scale": study_scale,
+        "d3rlpy": study_d3rlpy,
         "worlds": partial(study_worlds, arguments.logs, arguments.before),
         "sepsis": partial(study_sepsis, 20),
-        "d3rlpy": study_d3rlpy,
     }
     for name, study in studies.items():  # In this order: the later ones limit the threads.
         if name in arguments.parts:

@@ -48,7 +48,7 @@ def sepsis():
     for source, jitter, logs in (
         ("state", None, 200),
         ("47 features", 0, 10),
-        ("47 features, with noise", 0.05, 3),
+        ("47 features, with noise", 0.05, 10),
     ):
         for behavior in (None, "estimate"):
             start = time.perf_counter()

@@ -56,10 +56,11 @@ class Cells:
         named, width = key >= 0, len(distribution.keys)
         counts = np.bincount(self.cell[named] * width + key[named], minlength=self.count * width)
         counts = counts.reshape(self.count, width)
-        thin = np.ones(len(line))
-        for cell in range(self.count):
-            used, own = np.unique(line[self.cell == cell], return_inverse=True)
-            thin[self.cell == cell] -= (lines[used] @ (counts[cell] >= FEW_ROWS))[own]
+        if distribution.line is None:  # Each row has a line of its own, so look up each entry.
+            is_known = counts[self.cell[:, None], distribution.codes] >= FEW_ROWS
+            thin = 1 - (distribution.probs * is_known).sum(axis=1)
+        else:
+            thin = 1 - (lines @ (counts >= FEW_ROWS).T)[line, self.cell]
         return thin, 1 - (lines @ (counts.sum(axis=0) > 0))[line]
 
     def _thin_draws(self, logged: Floats, draws: Floats) -> tuple[Floats, Floats]:
