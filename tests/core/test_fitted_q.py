@@ -187,6 +187,11 @@ class TestHiddenState:
         assert model.value == approx(4 * 0.5, rel=0.08)  # A model of actions says 4 × 0.68.
         assert model.judgement == "doubtful"
 
+    def test_a_column_that_was_left_out(self):
+        log = LOG.drop("behavior_prob").with_columns(noise=pl.int_range(pl.len()).sin())
+        model = op.evaluate(log, (0.4, 0.6), "estimate", features="noise").model
+        assert any("estimate of the behavior" in reason for reason in model.reasons)
+
 
 def test_a_feature_from_after_the_action_is_caught_however_uneven_the_weights():
     noise = np.random.default_rng(0).normal(0, 0.3, len(LOG))

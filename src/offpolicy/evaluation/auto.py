@@ -67,7 +67,9 @@ def choose(estimates: Estimates, options: Options) -> Choice:
     if needs_whole_episodes(estimates, model):
         band = _completed(estimates, WIS, estimates.allowances[None]).stretched(_CHOSEN_STRETCH)
         basis = f"It relies on {WIS.title} alone, since later actions affect earlier rewards."
-        return Choice(band, band, WIS, estimates.allowances[None], basis)
+        aside = _most_trusted(estimates, [], band)
+        aside = aside and replace(aside, trust=0.0)
+        return Choice(band, band, WIS, estimates.allowances[None], basis, aside)
 
     plain, table = plain_sampler(estimates), None if model is None else options.tabular
     has_q = WDR.name in estimates.bands and (model is not None or estimates.q_model != MODEL.name)

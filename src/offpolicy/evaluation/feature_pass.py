@@ -52,8 +52,9 @@ class FeaturePass:
             endings = Endings.of(np.diff(log.starts), log.endings)
         is_needed = self.plan.options.requires_fit or ratios is None
         for metric, reward in log.rewards.items():
-            new = Fitter(log, reward, endings, self._settings)
-            fitter = self._fitters.setdefault(Key(segment.label, metric, ""), new)
+            fitter = Fitter(log, reward, endings, self._settings)
+            if len(self.plan.targets) > 1:
+                fitter = self._fitters.setdefault(Key(segment.label, metric, ""), fitter)
             try:
                 model = fitter.fit(scored.target, ratios)
             except TooFewToFit:

@@ -90,12 +90,12 @@ def judged(answer: Answer, case: CaseSums, options: Options, origin: Provenance)
         skipped=origin.skipped,
         sensitivity=sensitivity,
         run=origin.run,
-        model=_model_answer(answer, level),
+        model=_model_answer(answer, level, origin),
         inputs=origin.inputs if case.has_ratios else None,
     )
 
 
-def _model_answer(answer: Answer, level: float) -> ModelAnswer | None:
+def _model_answer(answer: Answer, level: float, origin: Provenance) -> ModelAnswer | None:
     if (leaning := answer.leaning) is None:
         return None
     # Where episodes have several steps, a fitted model is worth a look even if it is set aside.
@@ -103,14 +103,17 @@ def _model_answer(answer: Answer, level: float) -> ModelAnswer | None:
     if (leaning.trust < NO_TRUST and not is_offered) or (lift := answer.model_minus(None)) is None:
         return None
     value = answer.reported(leaning.band, level)
+    reasons = [*leaning.doubts]
+    if origin.estimated_behavior and any(doubt.grave for doubt in origin.doubts):
+        reasons.append("It has the same flaw as the estimate of the behavior: see the verdict.")
     return ModelAnswer(
         leaning.kind,
         value.value,
         value.interval,
         answer.reported(lift, level),
         leaning.assumption,
-        "doubtful" if leaning.doubts else "plausible",
-        [*leaning.doubts],
+        "doubtful" if reasons else "plausible",
+        reasons,
         leaning.trust,
         leaning.thin,
         {**leaning.members},
