@@ -21,7 +21,7 @@ from offpolicy.sums.endings import Endings
 from offpolicy.sums.episode_sample import EpisodeSample, episode_sample
 from offpolicy.support.arrays import Floats
 
-# A built-in model keeps two matrices of up to 2.4 kB a row, and one is fitted in each thread.
+# More rows make the fit steadier, and take time and memory in proportion.
 MOST_FITTED_ROWS = 100_000
 # Larger ratios are cut to this, so that their squares are floats.
 _LARGEST_RATIO = 1e100

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from threading import Semaphore
 
 import numpy as np
 
@@ -24,6 +25,8 @@ from offpolicy.scoring.scored_log import Predictor, ScoredBlock, ScoredLog
 from offpolicy.support.arrays import Array, Floats
 from offpolicy.support.threads import in_threads
 
+# A fit holds up to 5 kB a row. Only so many run side by side, however many cores there are.
+_ROWS_AT_ONCE = 250_000
 # Closeness is an input once this share of the target's actions are taken as average without it.
 _UNTOLD = 0.05
 # Two models differ from this many standard errors.
@@ -84,9 +87,11 @@ class BuiltIn:
         candidates = self._candidates(decisions)
         probes = candidates.probes(decisions)
         closeness = self._closeness(decisions, probes)
+        room = Semaphore(max(_ROWS_AT_ONCE // self.log.steps, 1))
 
         def fit(kind: Kind) -> tuple[LinearQ, HeldOut]:
-            return candidates.fit(kind, decisions, ratios, closeness)
+            with room:
+                return candidates.fit(kind, decisions, ratios, closeness)
 
         fits, held_out = zip(*in_threads(fit, kinds), strict=True)
         opinions = [opinion_of(each, ratios, candidates.transitions) for each in held_out]
