@@ -48,8 +48,7 @@ def _leaks(block: ScoredBlock) -> Floats:
     """[group, sum]. The baseline is V less the reward in the row before, or the mean first V."""
     assert block.scored.q_model is not None
     values, first = block.q_values(block.scored.q_model), block.first_rows
-    ratio = unscaled(block.ratio, block.levels) if len(block.levels) else block.ratio
-    ratio = np.minimum(ratio, _LARGEST_RATIO)
+    ratio = np.minimum(unscaled(block.ratio, block.levels), _LARGEST_RATIO)
     baseline = np.roll(values.v - block.reward, 1)
     baseline[first] = 0.0
     terms = ratio * (values.q - baseline) - (values.v - baseline)

@@ -209,7 +209,7 @@ def _beside_certain_actions(block: ScoredBlock) -> Floats | None:
         return None
     if behavior.in_logs and (not log.has("action") or has_continuous_actions(log, behavior)):
         return None
-    ratio = unscaled(block.ratio, block.levels) if len(block.levels) else block.ratio
+    ratio = unscaled(block.ratio, block.levels)
     return np.where((logged >= certain) & (ratio < 1 - _ROUNDED_CERTAINTY), 1 - ratio, 0.0)
 
 

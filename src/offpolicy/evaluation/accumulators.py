@@ -29,8 +29,10 @@ def of_case(
     accumulators: list[Accumulator[Any]] = [*_ALWAYS]
     for each in estimators:
         accumulators += each.sums
+    if options.mean_range:
+        accumulators.append(WEIGHT_CLASSES)
     if not scored.has_ratios:
-        return [*accumulators, WEIGHT_CLASSES] if options.mean_range else accumulators
+        return accumulators
     accumulators += SUPPORT
     if options.automatic and ActionModel.name in scored.predictors:
         accumulators.append(MARKOV_PRODUCTS)
@@ -39,8 +41,6 @@ def of_case(
         by_whole_episodes = isinstance(headline, Estimator) and headline.weighs_whole_episodes
         if options.automatic or not by_whole_episodes:
             accumulators.append(RATIOS_BY_PAST)
-    if options.mean_range:
-        accumulators.append(WEIGHT_CLASSES)
     if options.guaranteed:
         accumulators.append(OUTCOMES)
     return accumulators

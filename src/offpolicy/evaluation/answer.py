@@ -131,8 +131,8 @@ def _by_itself(estimates: Estimates) -> Leaning:
 
 def _by_name(estimates: Estimates, estimator: Estimator) -> tuple[Band, tuple[Band, ...]]:
     band = estimates.bands[estimator.name]
-    if estimator.is_direct:  # A model completes tails by itself.
-        return band, (replace(band, unfinished=band.unfinished._replace(worth=0.0)),)
+    if estimator.is_direct:
+        return band, (band.with_tails_included(),)
     if estimates.has_only_prefixes:  # What the formula makes of matching starts is no answer.
         band = estimates.bands[WIS.name]
     completed = None if band.value is None else band.value + band.unfinished.worth

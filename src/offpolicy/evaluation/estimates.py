@@ -108,10 +108,11 @@ def estimate(
             equal_lengths=endings.at_longest == endings.episodes,
         )
     allowances = _allowances(sums, replicates, heavy_tails, options)
-    has_own_q = options.q is not None or fitted is not None
-    q_model = ActionModel.name if ActionModel.name in models and not has_own_q else None
-    if fitted is not None and options.q is None:
+    q_model = None
+    if options.q is None and fitted is not None:
         q_model = FEATURES
+    elif options.q is None and ActionModel.name in models:
+        q_model = ActionModel.name
     bands = {
         each.name: Band.of(replicates[each.name], allowance_of(each, allowances, q_model), stretch)
         for each in needed

@@ -95,4 +95,4 @@ def _ratios(scored: ScoredLog) -> Floats | None:
     if not scored.has_ratios:
         return None
     ratios, levels = scored.weighting(scored.target, scored.behavior, slice(None))
-    return np.minimum(unscaled(ratios, levels) if len(levels) else ratios, _LARGEST_RATIO)
+    return np.minimum(unscaled(ratios, levels), _LARGEST_RATIO)

@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterator
 
 from offpolicy.diagnostics.later_actions import LATER_EFFECT
+from offpolicy.diagnostics.verdict import CLUSTERS
 from offpolicy.estimators.fitted_q import FITTED, biases, disagreement
 from offpolicy.evaluation.estimates import FEATURES, Estimates
 from offpolicy.evaluation.leaning import Leaning
@@ -32,8 +33,6 @@ _UNLOGGED_UNBORNE = 0.7, 0.3
 # It is doubtful too where its members disagree, or sampling corrects them, by more than this share
 # of the lift or of the returns' spread.
 _MOST_DISAGREEMENT = 0.3
-# And with fewer independent groups of episodes than this, in effect.
-_LEAST_UNITS = 15
 
 _HIDDEN = "the log shows that the features hide something"
 
@@ -141,5 +140,5 @@ def _doubts(
             "In the model this target's episodes never end, so it stops them at the longest logged "
             "length. Discount with --gamma, or cut episodes at a time limit."
         )
-    if estimates.sums.bootstrap.units < _LEAST_UNITS:
+    if estimates.sums.bootstrap.units < CLUSTERS.doubtful:
         yield "It is fitted to too few independent episodes to judge its error."

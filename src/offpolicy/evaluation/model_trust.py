@@ -5,7 +5,6 @@ on other draws of the study's worlds.
 """
 
 import math
-from dataclasses import replace
 
 from offpolicy.diagnostics.markov import MARKOV_PRODUCTS, markov_scores
 from offpolicy.estimators.direct import MODEL
@@ -32,7 +31,7 @@ def tabular_leaning(estimates: Estimates, table: Estimator, sampled: float, band
     return Leaning(
         "tabular",
         solution.value,
-        replace(own, unfinished=own.unfinished._replace(worth=0.0)),  # It completes tails itself.
+        own.with_tails_included(),
         table.assumption,
         trust,
         objection,

@@ -131,6 +131,10 @@ class Band:
         """The same replicates, with a better guess at the value."""
         return self if value == self.value else replace(self, value=value)
 
+    def with_tails_included(self) -> "Band":
+        """For a model's value, which completes unfinished episodes by itself."""
+        return replace(self, unfinished=self.unfinished._replace(worth=0.0))
+
     def stretched(self, factor: float) -> "Band":
         if factor == 1:
             return self

@@ -190,8 +190,3 @@ class Clocks:
     def shares(self, log: Log) -> dict[str, Floats]:
         """The bins as features, from 0 to about 1."""
         return {name: bins / self.highest[name] for name, bins in self.bins(log).items()}
-
-
-def clock_bins(log: Log) -> dict[str, Ints]:
-    """Each row's bin, on each clock that tells some rows of this whole log apart."""
-    return Clocks.of(log).bins(log)

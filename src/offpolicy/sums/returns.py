@@ -90,16 +90,19 @@ class Returns:
         if not self.dense:
             return hull(*self.range, *self.reward_range)
         # Without a limit, the target's episodes may run longer than any that was logged.
-        steps = endings.horizon or np.inf
-        times = steps if gamma == 1 else (1 - gamma**steps) / (1 - gamma)
-        sums = [times * reward if reward else 0.0 for reward in self.reward_range]
-        return hull(*self.range, *self.reward_range, *sums)
+        return hull(*self.range, *summed(self.reward_range, gamma, endings.horizon or np.inf))
 
     def check(self, declared: Interval, endings: Endings) -> None:
         """Blocks check the episodes that terminate. Only the whole log shows a time limit."""
         ends = np.array(self.range)
         if not endings.unfinished and (bad := is_beyond(ends, declared)).any():
             raise _outside_range("An episode that hit the time limit", ends[bad][0], declared)
+
+
+def summed(rewards: Interval, gamma: float, steps: float) -> Interval:
+    """What up to this many rewards in this range can add up to."""
+    times = steps if gamma == 1 else (1 - gamma**steps) / (1 - gamma)
+    return hull(*rewards, *(times * reward if reward else 0.0 for reward in rewards))
 
 
 def is_constant(returns: Interval) -> bool:

@@ -15,7 +15,7 @@ from offpolicy.models.fitted.closeness import Closeness
 from offpolicy.models.fitted.correction import opinion_of
 from offpolicy.models.fitted.decisions import Decisions, StateCode
 from offpolicy.models.fitted.linear_q import HeldOut, LinearQ
-from offpolicy.models.fitted.model import Opinion, Thinness, blend
+from offpolicy.models.fitted.model import FittedModel, Opinion, Thinness, blend
 from offpolicy.models.fitted.probes import Probes
 from offpolicy.models.fitted.thinness import share_of_visits
 from offpolicy.models.fitted.transitions import Transitions
@@ -56,18 +56,6 @@ class BuiltInQ:
 
 
 @dataclass(frozen=True)
-class Findings:
-    opinion: Opinion
-    members: dict[str, float]
-    shares: dict[str, float]
-    q: BuiltInQ
-    thinness: Thinness
-    past_effect: Opinion | None
-    ratios_matter: bool
-    stopped: bool
-
-
-@dataclass(frozen=True)
 class BuiltIn:
     """For one log and reward. All targets share it."""
 
@@ -77,8 +65,10 @@ class BuiltIn:
     code: StateCode
     actions: ActionCode | None
 
-    def fit(self, target: Propensities, ratios: Floats | None) -> Findings | None:
-        """None if the target is known neither by its actions nor by its ratios."""
+    def fit(
+        self, target: Propensities, ratios: Floats | None
+    ) -> tuple[FittedModel, LinearQ] | None:
+        """The model, and the best member's Q. None if neither actions nor ratios are known."""
         decisions = self.decisions(target)
         if ratios is not None:  # A ratio this large would be a fit's only row.
             ratios = np.minimum(ratios, math.sqrt(len(ratios)))
@@ -107,16 +97,18 @@ class BuiltIn:
             seeing, blind = (opinion_of(each, None, candidates.transitions) for each in pair)
             past_effect = seeing.minus(blind)
         best = leader if ratios is None else self._least_noisy(held_out, ratios)
-        return Findings(
+        model = FittedModel(
             opinion,
             {str(kind): each.value for kind, each in zip(kinds, opinions, strict=True)},
             dict(zip(map(str, kinds), shares.tolist(), strict=True)),
             BuiltInQ(self.code, self.actions, self.folds, fits[best]),
             self._thinness(candidates, decisions, held_out[leader]),
+            self.transitions.lift(opinion),
             past_effect,
             anchor is not None and any(_differ(anchor, each) for each in opinions[:-1]),
             held_out[leader].stopped,
         )
+        return model, fits[best]
 
     def decisions(self, target: Propensities) -> Decisions:
         return Decisions(self.log, target, self.actions, self._states, slice(0, self.log.steps))

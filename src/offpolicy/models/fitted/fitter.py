@@ -12,11 +12,12 @@ from offpolicy.models.clocks import TIME, Clocks
 from offpolicy.models.cross_fitting import FoldMap, TooFewToFit, folds
 from offpolicy.models.features import FeatureCode
 from offpolicy.models.fitted.actions import alternatives_in
-from offpolicy.models.fitted.built_in import BuiltIn, Findings
+from offpolicy.models.fitted.built_in import BuiltIn
 from offpolicy.models.fitted.decisions import StateCode, action_code
 from offpolicy.models.fitted.learned_q import KnownValues, LearnedQ, WarmStart, fit_learner
 from offpolicy.models.fitted.learner_inputs import InputCode, LearnerRows
-from offpolicy.models.fitted.model import FittedModel, Opinion, Thinness
+from offpolicy.models.fitted.linear_q import LinearQ
+from offpolicy.models.fitted.model import FittedModel, Thinness
 from offpolicy.models.fitted.thinness import Cells
 from offpolicy.models.fitted.transitions import Transitions
 from offpolicy.models.q_model import QModel
@@ -70,26 +71,13 @@ class Fitter:
             found = self._built_in.fit(target, ratios)
         if found is None:
             return None
-        model = self._of_findings(found)
+        model, linear = found
         # A classifier cannot fit returns, and is there for the behavior policy.
         is_classifier = hasattr(self.settings.learner, "predict_proba")
         if self.settings.learner is None or not says_actions or (is_classifier and not is_one_step):
             return model
-        start = None if is_one_step else self._warm_start(found, target, ratios)
+        start = None if is_one_step else self._warm_start(linear, target, ratios)
         return self._led_by_learner(model, *self._learned(target, start))
-
-    def _of_findings(self, found: Findings) -> FittedModel:
-        return FittedModel(
-            found.opinion,
-            found.members,
-            found.shares,
-            found.q,
-            found.thinness,
-            self._lift(found.opinion),
-            found.past_effect,
-            found.ratios_matter,
-            found.stopped,
-        )
 
     def _of_one_step(self, target: Propensities, ratios: Floats) -> FittedModel:
         """Here sampling can check a model, so one serves."""
@@ -103,7 +91,7 @@ class Fitter:
         )
         members = {LEARNER: opinion.value, CORRECTED: corrected}
         shares = dict.fromkeys(members, 1 / len(members))
-        return FittedModel(opinion, members, shares, q, thinness, self._lift(opinion))
+        return FittedModel(opinion, members, shares, q, thinness, rows.lift(opinion))
 
     def _led_by_learner(self, model: FittedModel, q: QModel, values: QValues) -> FittedModel:
         """The value and Q are the learner's. The built-in models show how far it may be off."""
@@ -113,7 +101,7 @@ class Fitter:
         members = {LEARNER: value, **model.members}
         shares = {LEARNER: 0.5, **{name: share / 2 for name, share in model.shares.items()}}
         return replace(
-            model, opinion=opinion, members=members, shares=shares, q=q, lift=self._lift(opinion)
+            model, opinion=opinion, members=members, shares=shares, q=q, lift=rows.lift(opinion)
         )
 
     def _learned(self, target: Propensities, start: WarmStart | None) -> tuple[QModel, QValues]:
@@ -129,7 +117,7 @@ class Fitter:
         return KnownValues(values) if self.settings.in_place else q, values
 
     def _warm_start(
-        self, found: Findings, target: Propensities, ratios: Floats | None
+        self, linear: LinearQ, target: Propensities, ratios: Floats | None
     ) -> WarmStart:
         decisions, step = self._built_in.decisions(target), self._transitions.step
         # Without ratios, the target's own probabilities are safe traces: that is Tree Backup.
@@ -137,12 +125,8 @@ class Fitter:
         if self.settings.continuous and ratios is None:
             traces = np.zeros(len(step))
         return WarmStart(
-            lambda fold: found.q.linear.values(decisions, step, np.full(len(step), fold)), traces
+            lambda fold: linear.values(decisions, step, np.full(len(step), fold)), traces
         )
-
-    def _lift(self, opinion: Opinion) -> float:
-        rows = self._transitions
-        return opinion.value - rows.mean_return(rows.reward * rows.gamma**rows.step).value
 
     @property
     def _has_actions(self) -> bool:

@@ -12,7 +12,7 @@ from offpolicy.models.fitted.model import Opinion
 from offpolicy.models.row_weights import row_weights
 from offpolicy.scoring.groups import GROUPS, groups
 from offpolicy.sums.endings import Endings
-from offpolicy.sums.returns import Interval, hull
+from offpolicy.sums.returns import Interval, hull, summed
 from offpolicy.support.arrays import Array, Flags, Floats, Ints, divide, frozen, sum_by
 
 # Steps within this factor of one another count as about the same.
@@ -30,10 +30,9 @@ class Reach:
     most_steps: float
 
     def within(self, steps: float) -> Interval:
-        steps = min(steps, self.most_steps)
-        times = steps if self.gamma == 1 else (1 - self.gamma**steps) / (1 - self.gamma)
-        sums = [times * reward if reward else 0.0 for reward in self.rewards]
-        return hull(*self.rewards, *sums) if self.dense else self.rewards
+        if not self.dense:
+            return self.rewards
+        return summed(self.rewards, self.gamma, min(steps, self.most_steps))
 
 
 @dataclass(frozen=True)
@@ -165,6 +164,10 @@ class Transitions:
         terms = by_episode + np.add.reduceat(by_row, self.first_rows, dtype=np.float64)
         mean = float(self._shares @ terms)
         return Opinion(mean, sum_by(self.group, self._shares * (terms - mean), GROUPS))
+
+    def lift(self, opinion: Opinion) -> float:
+        """Over the mean return of these episodes."""
+        return opinion.value - self.mean_return(self.reward * self.gamma**self.step).value
 
     def possible(self, value: Array | float) -> float:
         return float(np.clip(value, *self.reach.within(np.inf)))
