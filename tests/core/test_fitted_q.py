@@ -123,6 +123,10 @@ class TestWithoutProbabilities:
         assert list(result.estimates) == ["auto", "model"]
         assert result.verdict == "unreliable"
 
+    def test_the_lift_has_an_interval_with_an_unfinished_episode(self):
+        lift = op.evaluate(self.log.head(-5), "always:1", features="x").lift
+        assert lift.interval[0] < TRUTH - world.value(0.5, STEPS) < lift.interval[1]
+
     def test_as_the_headline_it_is_never_reliable(self):
         result = op.evaluate(self.log, "always:1", features="x", estimators="fqe")
         assert_found(result, TRUTH)

@@ -177,7 +177,7 @@ class Band:
         surplus = shares[0] - shares[1] if abs(shares[0] - shares[1]) > _ROUNDING else 0.0
         down, up = hull(*(surplus * end for end in (*first.tail_range, *second.tail_range)))
         both = min(shares) / max(1 - min(shares), _LEAST_SEEN_SHARE)
-        paired = _TAIL_DOUBT * both * max(map(abs, self._quantiles(0.95)))
+        paired = _TAIL_DOUBT * both * max(map(abs, self._quantiles(0.95))) if both else 0.0
         return replace(self, slack=(self.slack[0] + down - paired, self.slack[1] + up + paired))
 
     @cached_property
