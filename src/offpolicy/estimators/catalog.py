@@ -12,6 +12,7 @@ from offpolicy.estimators import (
     marginalized,
 )
 from offpolicy.estimators.estimator import RIGHT_PROBABILITIES, Description
+from offpolicy.estimators.lists import LIST_ESTIMATORS
 from offpolicy.support.errors import InputError
 
 Described = TypeVar("Described", bound=Description)
@@ -47,7 +48,7 @@ def descriptions() -> list[Description]:
 
 
 def described(name: object) -> Description:
-    return one_named(name, descriptions())
+    return one_named(name, [*descriptions(), *LIST_ESTIMATORS])
 
 
 def one_named(name: object, among: Sequence[Described]) -> Described:

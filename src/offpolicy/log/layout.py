@@ -30,7 +30,10 @@ _FAMILIES = (
     ("behavior_prob", "behavior_logp", "treatment_prob", "inverse_prob"),
     ("target_prob", "target_logp"),
 )
-_SEVERAL_COLUMNS = ("state", "action", "reward", "outcome", "episode", "cluster")
+_SEVERAL_COLUMNS = (
+    *("state", "action", "reward", "outcome", "episode", "cluster"),
+    *("request", "item_group", "item_features"),
+)
 
 
 @dataclass(frozen=True)

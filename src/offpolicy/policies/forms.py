@@ -28,6 +28,8 @@ from offpolicy.support.errors import InputError, listing
 from offpolicy.support.roles import plain_name
 
 ESTIMATE = "estimate"
+# The forms that choose among a request's candidates by their scores.
+BY_SCORES = ("top", "softmax", "epsilon")
 # Any count of this many digits fits in 64 bits.
 _MOST_DIGITS = 18
 
@@ -75,6 +77,8 @@ def _is_read_by(forms: Iterable[object], others: Iterable[str]) -> Callable[[str
         elif isinstance(form, str):
             kind, argument = _split(form)
             names.update([argument, *argument.split(",")] if kind == "choice" else [form])
+            if kind in BY_SCORES:
+                names.update([argument, *(part.strip() for part in argument.split(","))])
             if kind == "columns":
                 prefixes.append(argument.casefold())
     is_named = matcher(names)
@@ -223,6 +227,12 @@ def _from_words(form: str, role: str, context: Context) -> Policy | None:
     kind, argument = _split(form)
     if is_estimate(form):
         raise InputError(f"'estimate' cannot serve as the {role} policy here.")
+    if kind in BY_SCORES and argument:
+        advice = (
+            f"{form!r} chooses among a request's candidates, so each needs a row. Name them with "
+            "--column request=NAME, and position=NAME or shown=NAME."
+        )
+        raise context.layout.missing("requests", advice)
     if kind == "always" and context.continuous_actions:
         return amounts.Amounts(amounts.Constant.of(argument))
     if kind == "always":

@@ -36,6 +36,19 @@ SPELLINGS: dict[str, tuple[str, ...]] = {
     "cluster": ("cluster",),
     # How many actions were on offer in this row; `uniform` uses it.
     "candidates": ("n_candidates",),
+    # What items have in common, so that weights can be taken over that. These must be named.
+    "item_group": (),
+    "item_features": (),
+    # Lists. Logs without them have columns of the first three names too, so their cells decide.
+    "request": (),
+    "position": (),
+    "shown": (),
+    "slot_prob": ("slot_prob",),
+    "draw_prob": ("draw_prob",),
+    "list_prob": ("list_prob",),
+    "target_slot_prob": ("target_slot_prob",),
+    "target_draw_prob": ("target_draw_prob",),
+    "target_list_prob": ("target_list_prob",),
 }
 
 ROLE_OF = {spelling: role for role, spellings in SPELLINGS.items() for spelling in spellings}
