@@ -51,6 +51,7 @@ def weights(
     """
     gamma = checked_gamma(gamma)
     log = load(log, replace(reading_of(locals()), wanted=columns_wanted([target, behavior])))
+    log.layout.refuse_lists("a table of weights")
     scored = ScoredLog.of(log, *policy_pair(InMemory(log), target, behavior), gamma)
     scored.target.meaning.check()
     found = np.empty((len(_COLUMNS), log.steps))

@@ -28,7 +28,12 @@ class FileRows(NamedTuple):
     def rows(self, layout: Layout, offset: int = 0) -> Rows:
         """Its rows, without the blank ones if it has the columns that can tell."""
         rows = Rows(self.frame, layout, None, offset, self.above)
-        return without_blanks(rows) if layout.roles["reward"][0] in self.frame else rows
+        telling = (
+            layout.columns_of("reward", "episode")
+            if layout.has_lists
+            else layout.roles["reward"][:1]
+        )
+        return without_blanks(rows) if all(name in self.frame for name in telling) else rows
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ Columns = Mapping[str, str | Sequence[str]]
 
 Row = Sequence[str | None]
 
-LABEL_ROLES = ("episode", "cluster", "state", "action")
+LABEL_ROLES = ("episode", "request", "cluster", "state", "action")
 NUMBER_ROLES = tuple(role for role in SPELLINGS if role not in (*LABEL_ROLES, "time"))
 
 UNNAMED = "unnamed_"

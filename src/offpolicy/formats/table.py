@@ -40,6 +40,8 @@ class Table:
     """The reader split the episodes at their endings, and numbered them within this table."""
     density: bool = False
     """The format's probabilities are densities of continuous actions."""
+    independent_slots: bool = False
+    """The format holds lists whose slots were drawn independently, each from its own actions."""
     size: int | None = None
     """Bytes of input behind a frame that scans its file; None for one already in memory."""
     find_fault: Callable[[], str | None] | None = None

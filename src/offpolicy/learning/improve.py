@@ -61,6 +61,7 @@ def learn_and_test(
     with open_parts(log, reading, needs_whole="improve") as parts:
         assert isinstance(parts, InMemory)
         whole = parts.log
+    whole.layout.refuse_lists("improve")
     _check_discrete_actions(whole)
 
     learns = _split(whole, held_out, options.seed)

@@ -38,6 +38,7 @@ class Batches:
         return closed, replace(batches, tally=tally)
 
     def _sorted_out(self, log: Log) -> tuple[list[Log], "Batches"]:
+        log.layout.refuse_lists("a table of values")
         if log.layout.split_at_endings and log.layout.has_episodes:
             log = _joined([*self.open, log])
             still_open = ~ended(log.rows.take(log.starts[1:] - 1))

@@ -10,6 +10,7 @@ from offpolicy.log.cells import as_text, clock_readings, flags, whole_numbers
 from offpolicy.log.ids import checked_ids
 from offpolicy.log.labels import canonical, encode, joined
 from offpolicy.log.layout import FILE, Layout, naming
+from offpolicy.log.list_roles import PLACING_ROLES
 from offpolicy.log.rows import Rows
 from offpolicy.support.arrays import Array, Flags, Ints, extremes
 from offpolicy.support.errors import InputError
@@ -41,7 +42,8 @@ class Episodes:
 
     def describe_row(self, row: int) -> str:
         episode = int(np.searchsorted(self.starts, row, side="right")) - 1
-        return "this row" if self.ids is None else f"episode {self.ids[episode]!r}"
+        word = self.rows.layout.episode_word
+        return "this row" if self.ids is None else f"{word} {self.ids[episode]!r}"
 
     def take(self, episodes: Ints) -> "Episodes":
         lengths = self.starts[episodes + 1] - self.starts[episodes]
@@ -135,9 +137,8 @@ def _inside(since_previous: Flags, starts: Ints) -> Ints:
 def identifiers(rows: Rows, role: str) -> pl.Series:
     """Each row's episode or cluster id, spelled canonically."""
     names = rows.layout.roles[role]
-    parts = []
-    for name in names:
-        parts.append(checked_ids(rows.column(name), rows.locator(name), role, len(names) > 1))
+    word = rows.layout.episode_word if role == "episode" else role
+    parts = [checked_ids(rows.column(n), rows.locator(n), word, len(names) > 1) for n in names]
     if role not in rows.layout.named:
         for name, part in zip(names[1:], parts[1:], strict=True):
             rows.check_agree(role, names[0], name, (as_text(part) == as_text(parts[0])).to_numpy())
@@ -254,12 +255,15 @@ def _check_steps(rows: Rows, steps: Array, starts: Ints, ids: pl.Series) -> None
 def _check_files(rows: Rows, starts: Ints, ids: pl.Series) -> None:
     if len(rows.layout.files) == 1 or rows.layout.episode_ids:
         return
+    if rows.layout.columns_of(*PLACING_ROLES):  # Two requests of one id would fill a slot twice.
+        return
     if len(crossings := np.setdiff1d(_changes(rows.column(FILE)), starts)):
         row = int(crossings[0])
         episode = ids[int(np.searchsorted(starts, row)) - 1]
+        word, counter = rows.layout.episode_word, "position" if rows.layout.has_lists else "step"
         raise InputError(
-            f"Episode {episode!r} is in both {rows.place(row - 1)} and {rows.place(row)}, and "
-            "there is no step column to tell whether it is one episode or two. "
+            f"{word.title()} {episode!r} is in both {rows.place(row - 1)} and {rows.place(row)}, "
+            f"and there is no {counter} column to tell whether it is one {word} or two. "
             "Pass --episode-ids global or --episode-ids per-file."
         )
 

@@ -3,16 +3,25 @@
 import shlex
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Literal, NamedTuple, get_args
+from typing import Literal, get_args
 
 import polars as pl
 
 from offpolicy.formats.table import LINE, Table
+from offpolicy.log.list_roles import PLACING_ROLES, Roles, spelled, with_list_roles
 from offpolicy.log.patterns import columns_meant, matcher, numbered
 from offpolicy.support.errors import InputError, listing, one_of
-from offpolicy.support.roles import ROLE_OF, SPELLINGS, plain_name
+from offpolicy.support.roles import (
+    BEHAVIOR_KINDS,
+    POSITION_NAMES,
+    ROLE_OF,
+    SPELLINGS,
+    WRITTEN_INDEPENDENT,
+    WRITTEN_LISTS,
+    plain_name,
+)
 
 Columns = Mapping[str, str | Sequence[str]]
 EpisodeIds = Literal["global", "per-file", "endings"]
@@ -22,6 +31,7 @@ FILE = "__file__"
 ROW = "__row__"
 # Followed by a role, the name of a column by which a written log says that no column plays it.
 NO_ROLE = "offpolicy_no_"
+_MARKS = (NO_ROLE, WRITTEN_LISTS, WRITTEN_INDEPENDENT)
 
 ENDING_ROLES = ("terminated", "truncated")
 
@@ -80,6 +90,7 @@ class Layout:
     """A role that was named has its parts here; one found by spelling, every such column.
 
     Outcomes are under "reward", since they are read as the reward of an episode's last row.
+    In a log of lists, the request is under "episode", and an episode under "cluster".
     """
     named: frozenset[str]
     declined: frozenset[str]
@@ -98,6 +109,28 @@ class Layout:
     """What a Vowpal Wabbit predictions file must be matched to."""
     sample_time: str | None = None
     """A cell of the time column that shows every part of a log how its dates are written."""
+    has_lists: bool = False
+    """Whether each episode is a request, which showed a ranked list."""
+    plain_roles: Mapping[str, str] = field(default_factory=dict)
+    """For a slot's probability whose column does not say its kind, the role that it came in."""
+    independent_slots: bool = False
+    """Whether the format draws each slot apart from the others, from its own actions."""
+
+    @property
+    def has_slot_rows(self) -> bool:
+        """Whether lists come with the behavior's probabilities, and not as candidates alone."""
+        return self.has_lists and bool(self.columns_of(*BEHAVIOR_KINDS))
+
+    @property
+    def episode_word(self) -> str:
+        return "request" if self.has_lists else "episode"
+
+    def refuse_lists(self, what: str) -> None:
+        if self.has_lists:
+            raise InputError(
+                f"{self.name} holds ranked lists, and {what} is for logs with one action in each "
+                "row. Lists can be evaluated, compared and audited."
+            )
 
     @property
     def has_episodes(self) -> bool:
@@ -164,13 +197,15 @@ class Layout:
             "reward": tuple(name for name in rewards if name not in self.outcomes),
             "outcome": tuple(name for name in rewards if name in self.outcomes),
         }
+        if self.has_lists:
+            played["request"] = played.pop("episode")
         return {role: played[role] for role in SPELLINGS if played.get(role)}
 
     def unused(self, also_used: Iterable[str] = ()) -> tuple[str, ...]:
         """The columns that play no role, and fit none of these names or patterns."""
         is_used = matcher(also_used)
         playing = {name for names in self.roles.values() for name in names}
-        spare = (n for n in self.header if n not in playing and not n.startswith(NO_ROLE))
+        spare = (n for n in self.header if n not in playing and not n.startswith(_MARKS))
         return tuple(name for name in spare if not is_used(name))
 
     def find(self, name: str) -> str | None:
@@ -213,17 +248,26 @@ class Files:
             declined=found[0].declined,
             outcomes=found[0].outcomes,
             density=options.density or any(table.density for table in tables),
-            one_step=options.one_step or all(table.one_step for table in tables),
+            one_step=options.one_step
+            or (all(table.one_step for table in tables) and not found[0].has_lists),
             episode_ids=_episode_ids(tables, options.episode_ids),
             notes=tuple(dict.fromkeys(note for table in tables for note in table.notes)),
             skipped=sum(table.skipped for table in tables),
             options=replace(options, wanted=None, engine=None),
             first_action=tables[0].first_action,
             events=sum(table.events or 0 for table in tables) or None,
+            has_lists=found[0].has_lists,
+            plain_roles=found[0].plain_roles,
+            independent_slots=all(
+                table.independent_slots or WRITTEN_INDEPENDENT in schema
+                for table, schema in zip(tables, schemas, strict=True)
+            ),
         )
         if "reward" not in layout.roles:
             advice = "Name it with --column reward=NAME, or outcome=NAME if an episode has one."
             raise layout.missing("reward column", advice)
+        if layout.has_lists:
+            _check_lists(layout)
         for table, own in zip(tables[1:], found[1:], strict=True):
             _check_same_roles(found[0], own, tables[0].name, table.name)
         return Files(tables, layout, schemas, [each.columns for each in found])
@@ -299,14 +343,30 @@ def _find(name: str, header: Sequence[str]) -> str | None:
     return alike[0] if alike else None
 
 
-class _Roles(NamedTuple):
-    columns: dict[str, tuple[str, ...]]
-    named: frozenset[str]
-    declined: frozenset[str]
-    outcomes: frozenset[str]
+def _check_lists(layout: Layout) -> None:
+    unfit = {
+        "--one-step": layout.one_step,
+        "--density": layout.density,
+        "--episode-ids endings": layout.split_at_endings,
+    }
+    for option in (option for option, is_set in unfit.items() if is_set):
+        raise InputError(
+            f"{layout.name} holds ranked lists, to which {option} does not apply. Leave it out. "
+            "If the log holds no lists, pass --column request= with nothing after the sign."
+        )
+    if layout.columns_of(*PLACING_ROLES) or "position" in layout.declined:
+        return
+    ranks = spelled(POSITION_NAMES, layout.unused())
+    if ranks or not layout.has_slot_rows:
+        raise layout.missing(
+            "column that says which rows of a request were shown, and where",
+            f"Pass {naming('position', ranks[0] if ranks else 'NAME')}, or --column shown=NAME if "
+            "there is one slot. If every row was shown, in the file's order, pass --column "
+            "position= with nothing after the sign.",
+        )
 
 
-def _roles(table: Table, header: Sequence[str], columns: Columns) -> _Roles:
+def _roles(table: Table, header: Sequence[str], columns: Columns) -> Roles:
     chosen = {_role_named(role): names for role, names in columns.items()}
     if chosen.get("outcome"):
         chosen.setdefault("reward", "")
@@ -335,7 +395,8 @@ def _roles(table: Table, header: Sequence[str], columns: Columns) -> _Roles:
         rewards = [names for role, names in roles.items() if role in ("reward", "outcome")]
         roles["reward"] = tuple(name for names in rewards for name in names)
         del roles["outcome"]
-    return _Roles(roles, frozenset(named), frozenset(declined), frozenset(outcomes))
+    found = Roles(roles, frozenset(named), frozenset(declined), frozenset(outcomes))
+    return with_list_roles(found, header, table.name)
 
 
 def _set_aside(role: str, named: Columns) -> bool:
@@ -375,7 +436,12 @@ def _columns_named(
     return tuple(dict.fromkeys(found))
 
 
-def _check_same_roles(first: _Roles, other: _Roles, first_name: str, other_name: str) -> None:
+def _check_same_roles(first: Roles, other: Roles, first_name: str, other_name: str) -> None:
+    if first.has_lists != other.has_lists or first.plain_roles != other.plain_roles:
+        raise InputError(
+            f"{first_name} and {other_name} do not hold ranked lists with the same roles. "
+            "Files that make one log need the same roles."
+        )
     for role in {**first.columns, **other.columns}:
         ours, theirs = first.columns.get(role, ()), other.columns.get(role, ())
         unlike_kind = role == "reward" and len(first.outcomes) != len(other.outcomes)

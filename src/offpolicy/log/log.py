@@ -12,11 +12,12 @@ from offpolicy.log import cells
 from offpolicy.log.episodes import Episodes, arrange, identifiers
 from offpolicy.log.labels import Labels, Pairs
 from offpolicy.log.layout import Layout
+from offpolicy.log.lists import Lists
 from offpolicy.log.probabilities import ProbabilityColumn, checked, inverted
 from offpolicy.log.rewards import outcome_rewards, step_rewards
 from offpolicy.log.rows import Rows, without_blanks
 from offpolicy.log.vectors import vectors
-from offpolicy.log.writing import write_log
+from offpolicy.log.writing import write_lists, write_log
 from offpolicy.support.arrays import Array, Flags, Floats, Ints, frozen
 from offpolicy.support.errors import InputError, listing
 from offpolicy.support.files import PathLike
@@ -58,7 +59,8 @@ class Log:
         return Log(arrange(rows)) if len(rows) else None
 
     def __repr__(self) -> str:
-        return f"Log({self.layout.name}: {self.episodes:,} episodes, {self.steps:,} steps)"
+        wholes, parts = ("requests", "rows") if self.layout.has_lists else ("episodes", "steps")
+        return f"Log({self.layout.name}: {self.episodes:,} {wholes}, {self.steps:,} {parts})"
 
     def __len__(self) -> int:
         return self.steps
@@ -84,6 +86,7 @@ class Log:
     @cached_property
     def rewards(self) -> dict[str, Array]:
         """Each row's reward. An outcome is that of its episode's last row, and the rest earn 0."""
+        self.layout.refuse_lists("a reward for each step")
         found = {name: self._rewards(name) for name in self.layout.roles["reward"]}
         if not self.layout.named_rewards:
             first, *others = found
@@ -92,11 +95,23 @@ class Log:
         return {name: found[name] for name in self.reward_names}
 
     def _rewards(self, name: str) -> Array:
-        weightless = None if self.sample_weights is None else self.sample_weights == 0
+        weightless = self._weightless
         if name not in self.layout.outcomes:
             return step_rewards(self.arranged, name, weightless)
         cut = None if self.endings is None else self.endings[0]
         return outcome_rewards(self.arranged, name, weightless, cut)
+
+    @property
+    def _weightless(self) -> Flags | None:
+        return None if self.sample_weights is None else self.sample_weights == 0
+
+    @cached_property
+    def lists(self) -> Lists:
+        """What each request showed and earned, in a log of ranked lists."""
+        if not self.layout.has_lists:
+            raise self.layout.missing("request column", "Name it with --column request=NAME.")
+        actions = self.actions if self.has("action") else None
+        return Lists.of(self.arranged, self._weightless, actions)
 
     @property
     def reward(self) -> Array:
@@ -254,7 +269,7 @@ class Log:
             row = int(differs.argmax())
             raise InputError(
                 f"{self.rows.locator(column)(row)}: this changes within "
-                f"{self.describe_row(row)}, but it describes a whole episode."
+                f"{self.describe_row(row)}, but it describes a whole {self.layout.episode_word}."
             )
         return first
 
@@ -304,6 +319,14 @@ class Log:
                 headline = "outcome" if names[0] in self.layout.outcomes else "reward"
                 if headline not in names:
                     columns[headline] = columns[names[0]]
+            elif role == "episode" and self.layout.has_lists and self.ids is not None:
+                is_own = len(names) == 1 and self.layout.episode_ids != "per-file"
+                ids = columns[names[0]] if is_own else self.ids.gather(self.places()[0])
+                columns["request"] = ids
+            elif role in self.layout.plain_roles:
+                values = np.full(self.steps, np.nan)
+                values[self.lists.shown] = self.lists.probabilities[role]
+                columns[role] = pl.Series(values, nan_to_null=True)
             elif len(names) == 1:
                 columns[role] = columns[names[0]]
             elif role in ("state", "action"):
@@ -317,7 +340,10 @@ class Log:
         The file says outright how the log was understood, and needs no options to be read again.
         """
         check_fork()
-        write_log(self.to_polars(), self.arranged, self.reward, self.endings, path)
+        if self.layout.has_lists:
+            write_lists(self.to_polars(), self.arranged, self.lists, path)
+        else:
+            write_log(self.to_polars(), self.arranged, self.reward, self.endings, path)
 
 
 def id_numbers(ids: pl.Series) -> Array:

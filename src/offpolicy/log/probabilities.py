@@ -21,7 +21,13 @@ class ProbabilityColumn:
 
 
 def checked(
-    column: pl.Series, locate: Locate, *, behavior: bool, in_logs: bool, density: bool
+    column: pl.Series,
+    locate: Locate,
+    *,
+    behavior: bool,
+    in_logs: bool,
+    density: bool,
+    of_lists: bool = False,
 ) -> Array:
     """A column's probabilities. The behavior's cannot be 0: it did take the action."""
     values = numbers(column, locate)
@@ -40,6 +46,8 @@ def checked(
         return values
     if low < 0:
         advice = f"is negative. If these are logarithms, pass --column {role}_logp={column.name}."
+        if of_lists:
+            advice = "is negative. If these are logarithms, give their exponentials."
         refuse(values < 0, column, locate, advice)
     if high > (1e7 if density else 1 + _ROUNDING):
         advice = (
@@ -48,9 +56,13 @@ def checked(
             else "is above 1. If these are percentages, divide them by 100 or write them with "
             "'%'; if they are densities of continuous actions, pass --density (density=True)."
         )
+        if of_lists:
+            advice = advice.partition(";")[0] + "."
         refuse(values > (1e7 if density else 1 + _ROUNDING), column, locate, advice)
     if behavior and low < SMALLEST_BEHAVIOR:
-        tiny = "is too small to divide by. Give logarithms, as behavior_logp."
+        tiny = "is too small to divide by. " + (
+            "Give each slot's draw_prob." if of_lists else "Give logarithms, as behavior_logp."
+        )
         refuse(values == low, column, locate, never if low == 0 else tiny)
     return values
 

@@ -44,7 +44,8 @@ def read_log(
     log = load(
         source, ReadOptions(columns, format, density, one_step, episode_ids, encoding=encoding)
     )
-    _ = log.rewards, log.behavior, log.target, log.endings, log.sample_weights, log.units
+    _ = log.lists if log.layout.has_lists else log.rewards
+    _ = log.behavior, log.target, log.endings, log.sample_weights, log.units
     return log
 
 

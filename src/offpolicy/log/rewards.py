@@ -9,7 +9,8 @@ import polars as pl
 from offpolicy.log import cells
 from offpolicy.log.episodes import Episodes
 from offpolicy.log.ids import NO_VALUE
-from offpolicy.log.layout import naming
+from offpolicy.log.layout import Layout, naming
+from offpolicy.log.rows import Rows
 from offpolicy.support.arrays import Array, Flags, Ints, extremes
 from offpolicy.support.errors import InputError
 
@@ -24,7 +25,7 @@ def step_rewards(episodes: Episodes, name: str, weightless: Flags | None) -> Arr
     """An episode of sample weight 0 stands for none, so its rewards may be missing."""
     if weightless is None or not weightless.any():
         return episodes.rows.read(name, cells.finite_numbers)
-    return _with_gaps(episodes, name, np.repeat(weightless, np.diff(episodes.starts)))[0]
+    return with_gaps(episodes.rows, name, np.repeat(weightless, np.diff(episodes.starts)))[0]
 
 
 def outcome_rewards(
@@ -37,7 +38,7 @@ def outcome_rewards(
     for excused in (weightless, cut):
         if excused is not None:
             optional[last] |= excused
-    values, empty = _with_gaps(episodes, name, optional)
+    values, empty = with_gaps(episodes.rows, name, optional)
     lengths = np.diff(starts)
     differs = (values != np.repeat(values[last], lengths)) & ~empty
     if differs.any():
@@ -57,20 +58,33 @@ def outcome_rewards(
     return rewards
 
 
-def _with_gaps(episodes: Episodes, name: str, optional: Flags) -> tuple[Array, Flags]:
+def with_gaps(rows: Rows, name: str, optional: Flags) -> tuple[Array, Flags]:
     """The numbers, with 0 in the optional cells that are empty; and which cells those are."""
-    column = episodes.rows.column(name)
-    if column.dtype.is_float():
-        empty = column.fill_nan(None).is_null()
-    elif column.dtype.is_numeric() or column.dtype in (pl.Boolean, pl.Null):
-        column = column.cast(pl.Float64)
-        empty = column.is_null()
-    else:
-        column = cells.as_text(column)
-        empty = column.str.contains(rf"^\s*({NO_VALUE}|NA)?\s*$").fill_null(True)
-    gaps = empty.to_numpy() & optional
+    column = rows.column(name)
+    if not column.dtype.is_float():
+        column = column.cast(pl.Float64) if _is_typed(column) else cells.as_text(column)
+    gaps = ~_has_value(column).to_numpy() & optional
     filled = column.zip_with(pl.Series(~gaps), pl.Series([0]).cast(column.dtype))
-    return cells.finite_numbers(filled, episodes.rows.locator(name)), gaps
+    return cells.finite_numbers(filled, rows.locator(name)), gaps
+
+
+def filled_cells(column: pl.Series) -> tuple[Ints, pl.Series]:
+    """The rows whose cells hold a value, unlike null, NaN and NA; and those cells."""
+    if (filled := _has_value(column)).all():
+        return np.arange(len(column)), column
+    return filled.arg_true().to_numpy().astype(np.int64), column.filter(filled)
+
+
+def _is_typed(column: pl.Series) -> bool:
+    return column.dtype.is_numeric() or column.dtype in (pl.Boolean, pl.Null)
+
+
+def _has_value(column: pl.Series) -> pl.Series:
+    if column.dtype.is_float():
+        return column.is_not_nan().fill_null(False)
+    if _is_typed(column):
+        return column.is_not_null()
+    return ~cells.as_text(column).str.contains(rf"^\s*({NO_VALUE}|NA)?\s*$").fill_null(True)
 
 
 @dataclass(frozen=True)
@@ -119,11 +133,12 @@ class Repeats:
         )
         return enough and not self.varies and self.low < self.high
 
-    def check(self, log_name: str, column: str) -> None:
+    def check(self, layout: Layout, column: str) -> None:
         if self.is_like_an_outcome:
+            part = "slot" if layout.has_lists else "step"
             raise InputError(
-                f"{log_name}, column {column!r}: this differs between episodes but never within "
-                "one, like an outcome that is repeated on every row. To count it once, pass "
-                f"{naming('outcome', column)} in place of reward. If every step does earn it, add "
-                "--column outcome= with nothing after the sign."
+                f"{layout.name}, column {column!r}: this differs between {layout.episode_word}s "
+                "but never within one, like an outcome that is repeated on every row. To count it "
+                f"once, pass {naming('outcome', column)} in place of reward. If every {part} does "
+                "earn it, add --column outcome= with nothing after the sign."
             )

@@ -142,10 +142,15 @@ def any_filled(rows: Rows, columns: Iterable[str]) -> pl.Series:
 
 def without_blanks(rows: Rows) -> Rows:
     """Drop the rows that hold nothing, as spreadsheets leave them."""
-    reward = rows.frame.get_column(rows.layout.roles["reward"][0])
-    if reward.dtype == pl.String:
-        reward = reward.cast(pl.Float64, strict=False)
-    if not reward.null_count():
-        return rows
+    if rows.layout.has_lists:  # Most candidates have no reward, but all have a request.
+        request = rows.frame.get_column(rows.layout.roles["episode"][0])
+        if is_filled(request).all() if request.dtype == pl.String else not request.null_count():
+            return rows
+    else:
+        reward = rows.frame.get_column(rows.layout.roles["reward"][0])
+        if reward.dtype == pl.String:
+            reward = reward.cast(pl.Float64, strict=False)
+        if not reward.null_count():
+            return rows
     kept = any_filled(rows, [name for name in rows.frame.columns if name not in (LINE, FILE, ROW)])
     return replace(rows, frame=rows.portable().filter(kept))

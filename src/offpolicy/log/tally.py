@@ -9,6 +9,7 @@ from offpolicy.log.copies import Copies, equal_rows
 from offpolicy.log.layout import Layout, naming
 from offpolicy.log.log import Log
 from offpolicy.log.rewards import Repeats
+from offpolicy.log.slots import late_start
 from offpolicy.log.totals import files_to_add_up
 from offpolicy.support.arrays import Array, Ints
 from offpolicy.support.errors import InputError
@@ -127,7 +128,31 @@ class Ties:
             raise self.copies.refusal(f"{self.first.words}, with the same time")
 
 
-Counts = TypeVar("Counts", Beginnings, Repeats, Ties)
+@dataclass(frozen=True)
+class FirstPositions:
+    """For each number that some part of a log gives to its first slots, a row that shows it."""
+
+    examples: dict[int, Example]
+
+    @staticmethod
+    def of(log: Log) -> "FirstPositions | None":
+        if (first := log.lists.first_position) is None:
+            return None
+        row = int(log.lists.shown[0])
+        place = log.rows.locator(log.layout.roles["position"][0])(row)
+        words = f"{place}: {log.describe_row(row)} begins at position {first}"
+        return FirstPositions({first: Example((_earliest(log, np.array([row]))[1],), words)})
+
+    def __add__(self, other: "FirstPositions") -> "FirstPositions":
+        both = sorted([*self.examples.items(), *other.examples.items()], reverse=True)
+        return FirstPositions(dict(both))
+
+    def check(self) -> None:
+        if len(self.examples) > 1:
+            raise late_start(self.examples[1].words, 0)
+
+
+Counts = TypeVar("Counts", Beginnings, Repeats, Ties, FirstPositions)
 
 
 def _added(first: Counts | None, second: Counts | None) -> Counts | None:
@@ -143,19 +168,22 @@ class Tally:
     repeats: dict[str, Repeats] = field(default_factory=dict)
     files_to_add_up: frozenset[int] = frozenset()
     """Those whose last row may be a total."""
+    first_positions: FirstPositions | None = None
 
     @staticmethod
     def of(log: Log, *, whole: bool = False) -> "Tally":
         """`whole` says that no other part will be added."""
         layout, first_steps = log.layout, log.arranged.first_steps
         begin_alike = whole and first_steps is not None and not log.arranged.notes
+        rewards = log.lists.rewards if layout.has_lists else log.rewards
         repeats = {
-            name: Repeats.of(rewards, log.starts)
-            for name, rewards in log.rewards.items()
+            name: log.lists.repeats(name) if layout.has_lists else Repeats.of(values, log.starts)
+            for name, values in rewards.items()
             if name not in layout.outcomes and "outcome" not in layout.declined
         }
+        first_positions = FirstPositions.of(log) if layout.has_lists else None
         beginnings = None if begin_alike else Beginnings.of(log)
-        return Tally(beginnings, Ties.of(log), repeats, files_to_add_up(log.rows))
+        return Tally(beginnings, Ties.of(log), repeats, files_to_add_up(log.rows), first_positions)
 
     def __add__(self, other: "Tally") -> "Tally":
         repeats = {
@@ -167,6 +195,7 @@ class Tally:
             _added(self.ties, other.ties),
             repeats,
             self.files_to_add_up | other.files_to_add_up,
+            _added(self.first_positions, other.first_positions),
         )
 
     def check(self, layout: Layout) -> None:
@@ -174,5 +203,7 @@ class Tally:
             self.beginnings.check(layout.roles["step"][0])
         if self.ties is not None:
             self.ties.check()
+        if self.first_positions is not None:
+            self.first_positions.check()
         for name, repeats in self.repeats.items():
-            repeats.check(layout.name, name)
+            repeats.check(layout, name)

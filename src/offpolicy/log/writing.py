@@ -6,14 +6,25 @@ import polars as pl
 from offpolicy.formats import write_frame
 from offpolicy.log.episodes import Episodes, identifiers
 from offpolicy.log.layout import NO_ROLE, Layout
+from offpolicy.log.lists import Lists
 from offpolicy.log.rewards import Repeats
+from offpolicy.log.rows import Rows
 from offpolicy.support.arrays import Array, Flags
 from offpolicy.support.files import PathLike
-from offpolicy.support.roles import ROLE_OF, WRITTEN_COUNT, plain_name
+from offpolicy.support.roles import (
+    ROLE_OF,
+    WRITTEN_COUNT,
+    WRITTEN_INDEPENDENT,
+    WRITTEN_LISTS,
+    plain_name,
+)
 
 _UNSETTLED = "__propensity__"
 # The roles for which a log can be refused until the user says that no column plays them.
-_ASKED_ABOUT = {"episode", "step", "terminated", "truncated", "sample_weight", "count", "cluster"}
+_ASKED_ABOUT = {
+    *("episode", "step", "terminated", "truncated", "sample_weight", "count", "cluster"),
+    *("request", "position", "shown"),
+}
 
 
 def write_log(
@@ -30,18 +41,47 @@ def write_log(
         plain_name(name).startswith("propensity") for name in roles.get("behavior_prob", ())
     ):  # What this name means is for whoever reads it to say.
         frame = frame.rename(dict.fromkeys(roles.pop("behavior_prob"), _UNSETTLED))
+    frame = _outright(frame, layout, set(roles), settled, Repeats.of(rewards, episodes.starts))
+    write_frame(frame.rename({_UNSETTLED: "propensity"}, strict=False), path)
+
+
+def write_lists(frame: pl.DataFrame, requests: Episodes, lists: Lists, path: PathLike) -> None:
+    layout, name = requests.rows.layout, next(iter(lists.rewards))
+    repeats = Repeats() if name in layout.outcomes else lists.repeats(name)
+    roles = layout.roles.keys() - {"episode"}
+    frame = _outright(frame, layout, roles, _shared_columns(requests.rows), repeats)
+    marks = [WRITTEN_LISTS, *([WRITTEN_INDEPENDENT] if layout.independent_slots else [])]
+    write_frame(frame.with_columns(**dict.fromkeys(marks, pl.lit(1))), path)
+
+
+def _outright(
+    frame: pl.DataFrame,
+    layout: Layout,
+    roles: set[str],
+    settled: dict[str, pl.Series],
+    repeats: Repeats,
+) -> pl.DataFrame:
+    """With the settled columns, and with marks for the roles that no column plays."""
     kept = {*roles, *settled, "outcome"}
-    if roles["reward"][0] in layout.outcomes:
+    if layout.roles["reward"][0] in layout.outcomes:
         kept.remove("reward")
     # Other columns spelled like a role would be read back in its place, or against it.
     rivals = [name for name in frame.columns if plain_name(name) in ROLE_OF and name not in kept]
-    frame = frame.drop(rivals).with_columns(**settled)
-    declined = _declined(layout)
-    if Repeats.of(rewards, episodes.starts).is_like_an_outcome:
-        declined.add("outcome")
+    declined = _declined(layout) | ({"outcome"} if repeats.is_like_an_outcome else set())
     marks = {NO_ROLE + role: pl.lit(1) for role in sorted(declined - settled.keys())}
-    frame = frame.with_columns(**marks)
-    write_frame(frame.rename({_UNSETTLED: "propensity"}, strict=False), path)
+    return frame.drop(rivals).with_columns(**settled, **marks)
+
+
+def _shared_columns(rows: Rows) -> dict[str, pl.Series]:
+    """Those that episodes and requests alike must settle."""
+    layout, columns = rows.layout, {}
+    if "count" in layout.roles:
+        columns[WRITTEN_COUNT] = rows.column(layout.roles["count"][0])
+    if "candidates" in layout.roles:
+        columns["n_candidates"] = rows.column(layout.roles["candidates"][0])
+    if role := layout.cluster_role:
+        columns["cluster"] = identifiers(rows, role)
+    return columns
 
 
 def _settled_columns(
@@ -54,10 +94,7 @@ def _settled_columns(
         numbers = pl.Series(rows.numbers(episodes.starts[:-1]))
         columns["episode"] = (numbers if episodes.ids is None else episodes.ids).gather(episode)
         columns["step"] = pl.Series(step)
-    if "count" in layout.roles:
-        columns[WRITTEN_COUNT] = rows.column(layout.roles["count"][0])
-    if role := layout.cluster_role:
-        columns["cluster"] = identifiers(rows, role)
+    columns |= _shared_columns(rows)
     if layout.ending_roles:
         cut, truncated = endings or np.zeros((2, len(episodes.starts) - 1), np.bool_)
         is_last = np.append(episode[1:] != episode[:-1], True)

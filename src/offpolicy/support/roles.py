@@ -4,6 +4,8 @@ import re
 from functools import lru_cache
 
 WRITTEN_COUNT = "offpolicy_count"
+# Columns by which a written log says that it holds lists, and that their slots were drawn apart.
+WRITTEN_LISTS, WRITTEN_INDEPENDENT = "offpolicy_lists", "offpolicy_independent_slots"
 
 SPELLINGS: dict[str, tuple[str, ...]] = {
     "episode": ("episode", "episode_id", "eps_id"),
@@ -52,6 +54,18 @@ SPELLINGS: dict[str, tuple[str, ...]] = {
 }
 
 ROLE_OF = {spelling: role for role, spellings in SPELLINGS.items() for spelling in spellings}
+
+# The probability of a slot's item, of it given the slots before, and of the whole list.
+BEHAVIOR_KINDS = ("slot_prob", "draw_prob", "list_prob")
+TARGET_KINDS = ("target_slot_prob", "target_draw_prob", "target_list_prob")
+
+# What the request id of a log of lists may be called, without the marks between its words.
+REQUEST_NAMES = ("request", "requestid", "reqid", "slate", "slateid", "listid", "rankingid")
+# And likewise a position. Only the first is taken for one without being named.
+POSITION_NAMES = (
+    *("position", "pos", "slot", "rank", "ranking", "slotid", "slotindex", "slotidx"),
+    *("slotnumber", "slotposition", "displayposition", "displayrank", "itemposition", "itemrank"),
+)
 
 # What a column of lists is called, if each of their numbers is to have a column.
 OBSERVATION_NAMES = ("obs", "observation", "observations")

@@ -22,6 +22,7 @@ def value_table(
     plan = replace(plan, estimated_behavior=is_estimate(behavior))
     whole = partial(needs_whole_log, [target, behavior])
     with open_parts(log, reading, needs_whole=whole) as parts:
+        parts.layout.refuse_lists("a table of values")
         sum_part = partial(plan.sums, *policy_pair(parts, target, behavior))
         sums = parts.reduce(partial(sum_part, None, False), operator.add)
         # Each part guessed whether the table is by step. Seldom, the whole log says otherwise.

@@ -82,10 +82,10 @@ def first_sample(parts: Sequence[pl.DataFrame], layout: Layout) -> Sample | None
 
 
 def comes_back(
-    name: str, tables: Sequence[Table], layout: Layout, frames: Sequence[pl.LazyFrame]
+    name: str, tables: Sequence[Table], episode: Sequence[str], frames: Sequence[pl.LazyFrame]
 ) -> bool:
     """Whether an id of the first rows is in another episode too, anywhere in the log."""
-    key = [name, *layout.columns_of("episode")]
+    key = [name, *episode]
     frames = [frame.select(pl.selectors.by_name(key)) for frame in frames]
     first = _first_values(_first_of(tables, frames, SAMPLE_ROWS), [name]).to_series()
     if first.is_empty():

@@ -15,6 +15,8 @@ _LEAST_EXPECTED = 12
 
 
 def concerns(layout: Layout, name: Name) -> bool:
+    if layout.has_lists:
+        return False
     if layout.one_step or layout.declined.intersection((*ENDING_ROLES, "episode")):
         return False
     if name.ending_role:

@@ -20,6 +20,7 @@ from offpolicy.log.unused import (
     order,
     people,
     repeats,
+    requests,
     sequences,
     weights,
     written,
@@ -74,7 +75,7 @@ class Judged:
             ids = layout.columns_of("episode")
             _check(sampler.following(ids) if scattered else sampler.both_ends(), self.watched)
         for name in self.followed:
-            if comes_back(name, tables, layout, frames):
+            if comes_back(name, tables, layout.columns_of("episode"), frames):
                 names = [*playing, *self.suspects]
                 sampler = Sampler(tables, layout, self.files.frames(names), names)
                 _check(sampler.following([name]), self.suspects)
@@ -83,6 +84,8 @@ class Judged:
 def judge(tables: Sequence[Table], options: ReadOptions) -> Judged:
     """Refuse a log that an unused column shows to be misread, or give that column its role."""
     files = Files.of(tables, options)
+    if roles := requests.settled_roles(files):
+        return judge(_with_roles(tables, roles), options)
     layout = files.layout
     unused, types = _unused(layout, options), files.schemas[0]
     suspects = _suspects(files, unused)
@@ -96,7 +99,7 @@ def judge(tables: Sequence[Table], options: ReadOptions) -> Judged:
         return Judged(files)
     roles = endings.settled_roles(sample, _concerning(endings, sample, suspects))
     if roles := roles or counts.settled_roles(sample, may_count) or written.settled_roles(sample):
-        return judge([replace(each, roles={**each.roles, **roles}) for each in tables], options)
+        return judge(_with_roles(tables, roles), options)
     _check_endings_option(layout)
     unsettled = _check(sample, suspects)
     whole = parts if is_whole else None
@@ -108,6 +111,10 @@ def judge(tables: Sequence[Table], options: ReadOptions) -> Judged:
         c.label for sign, c in unsettled if sign not in (people, sequences) or c.distinct == 1
     ]
     return Judged(files, suspects, list(dict.fromkeys(watched)), followed, whole)
+
+
+def _with_roles(tables: Sequence[Table], roles: dict[str, str]) -> list[Table]:
+    return [replace(each, roles={**each.roles, **roles}) for each in tables]
 
 
 def _check(sample: Sample | None, suspects: Sequence[str]) -> list[tuple[Sign, Column]]:

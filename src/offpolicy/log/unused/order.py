@@ -18,6 +18,8 @@ _LEAST_STEPS = 8
 
 
 def concerns(layout: Layout, name: Name) -> bool:
+    if layout.has_lists:
+        return False
     if not layout.has_episodes or "step" in layout.roles or "time" in layout.declined:
         return False
     return name.head == "age" or not name.is_measure

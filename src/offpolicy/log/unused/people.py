@@ -144,9 +144,10 @@ def _are_alike(ids: Ints, residuals: Floats, is_plain_number: bool) -> bool:
 def _refusal(layout: Layout, label: str) -> InputError:
     if not layout.has_episodes:
         return lacks_episodes(layout, f"its column {label!r} repeats", label)
+    episodes = f"{layout.episode_word}s"
     return InputError(
-        f"{layout.name}: the column {label!r} repeats across episodes, like an id of people. One "
-        "person's episodes are not independent, and the intervals must allow for that: pass "
-        f"{naming('cluster', label)}. If all episodes are independent, pass --column cluster= with "
-        "nothing after the sign."
+        f"{layout.name}: the column {label!r} repeats across {episodes}, like an id of people. One "
+        f"person's {episodes} are not independent, and the intervals must allow for that: pass "
+        f"{naming('cluster', label)}. If all {episodes} are independent, pass --column cluster= "
+        "with nothing after the sign."
     )

@@ -13,7 +13,8 @@ _KEY_SHARE = 0.45
 
 
 def concerns(layout: Layout, name: Name) -> bool:
-    if not layout.is_open("step") or layout.options.one_step:
+    # In a list, a copy shows as a slot that is filled twice.
+    if layout.has_lists or not layout.is_open("step") or layout.options.one_step:
         return False
     if layout.one_step or (layout.has_episodes and "time" in layout.roles):
         return False

@@ -251,6 +251,9 @@ class Sample:
     def returns(self) -> Floats:
         column = self.rows.column(name := self.layout.roles["reward"][0])
         rewards = np.nan_to_num(cells.parse_numbers(column).to_numpy(), posinf=0, neginf=0)
+        if name in self.layout.outcomes and self.layout.has_lists:  # It may be on any row.
+            low, high = (end.reduceat(rewards, self.starts) for end in (np.minimum, np.maximum))
+            return np.where(high > 0, high, low).astype(np.float64)
         if name in self.layout.outcomes:
             return np.asarray(rewards[self.starts + self.lengths - 1], np.float64)
         return np.add.reduceat(rewards, self.starts, dtype=np.float64)

@@ -14,12 +14,12 @@ _ADDED_LATER = ("step", "terminated", "truncated")
 def settled_roles(sample: Sample) -> dict[str, str]:
     """No cluster, where the writer had accounted for the ids that are now among the unused."""
     layout = sample.layout
-    if not layout.is_open("cluster") or not _has_our_header(layout):
+    if not layout.is_open("cluster") or not has_our_header(layout):
         return {}
     return {"cluster": ""} if _was_one_step(sample) or _joins_columns(sample) else {}
 
 
-def _has_our_header(layout: Layout) -> bool:
+def has_our_header(layout: Layout) -> bool:
     """Whether each role has a column of its own name, and the episodes' came after all others."""
     if not {"episode", "step"} <= layout.roles.keys():
         return False
