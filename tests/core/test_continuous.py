@@ -183,8 +183,6 @@ def test_unsound_targets(target, message):
 def test_what_weighs_rows_needs_a_density(target):
     log = DOSES.with_columns(behavior_logp=-1.0, target_logp=-1.0)
     assert not has_density(parse(target, "target", InMemory(op.read_log(log)))[0])
-    with pytest.raises(op.InputError, match="--features"):
-        op.evaluate(log, target)
     with pytest.raises(op.InputError, match=r"exactly\. Give the target's density"):
         op.weights(log, target)
     with pytest.raises(op.InputError, match="Give the behavior's density"):

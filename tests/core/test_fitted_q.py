@@ -166,9 +166,10 @@ class TestContinuousActions:
         assert result.value is None
         assert (result.model.judgement, result.model.thin) == ("doubtful", approx(1))
 
-    def test_sampling_is_refused(self):
-        with pytest.raises(op.InputError, match="Leave out wis"):
-            op.evaluate(self.log, "always:1", features="x", estimators="wis")
+    def test_sampling_over_many_steps_is_unreliable(self):
+        result = op.evaluate(self.log, "always:1", features="x", estimators="wis")
+        assert result.verdict == "unreliable"
+        assert result.interval[0] < world.value(1, 20) < result.interval[1]
 
 
 class TestHiddenState:

@@ -30,6 +30,7 @@ def evaluate(
     q: Any = None,
     mean_range: Sequence[float] | None = None,
     monitor: bool = False,
+    bandwidth: float | None = None,
     estimated_propensities: bool = False,
     columns: Columns | None = None,
     format: str | None = None,
@@ -64,6 +65,8 @@ def evaluate(
         mean_range: (low, high) for the expected return of any action in any context, as in "no
             item's click rate is above 5%". It narrows the intervals of rare rewards.
         monitor: Give intervals that hold together over every look at a growing log.
+        bandwidth: Of the Gaussian kernel around a target's continuous actions, in their units.
+            By default it is chosen from the log.
         estimated_propensities: The behavior's probabilities come from a model of your own.
         engine: "auto", "memory", "stream" or "ray".
         columns, format, encoding, density, one_step, episode_ids: As for `read_log`. With
@@ -93,6 +96,7 @@ def compare(
     q: Any = None,
     mean_range: Sequence[float] | None = None,
     monitor: bool = False,
+    bandwidth: float | None = None,
     estimated_propensities: bool = False,
     columns: Columns | None = None,
     format: str | None = None,

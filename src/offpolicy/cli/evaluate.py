@@ -43,6 +43,12 @@ _judging = options.together(
         help="What any action can earn on average, such as a click rate of 0 to 0.05.",
     ),
     click.option("--monitor", is_flag=True, help="Intervals for repeated looks at a growing log."),
+    click.option(
+        "--bandwidth",
+        type=float,
+        metavar="WIDTH",
+        help="Of the kernel around a target's price or dose. By default it is chosen from the log.",
+    ),
     click.option("--guaranteed", is_flag=True, help="A finite-sample bound; needs --return-range."),
     click.option(
         "--by",

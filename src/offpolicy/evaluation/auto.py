@@ -62,6 +62,9 @@ def choose(estimates: Estimates, options: Options) -> Choice:
         model = None
     informed_by = FEATURES if estimates.sums.fitted else None
     allowance = estimates.allowances[informed_by if model is None else MODEL.name]
+    if estimates.review is not None and (own := estimates.own) is not None:
+        band = Band.of(own, allowance, estimates.sums.bootstrap.stretch)
+        return Choice(band, band, WDR, allowance, estimates.review.own_basis)
     if (choice := _by_clipping(estimates, allowance, options)) is not None:
         return choice
     if needs_whole_episodes(estimates, model):

@@ -19,7 +19,7 @@ from offpolicy.evaluation.auto import plain_sampler
 from offpolicy.evaluation.options import Options
 from offpolicy.intervals.allowance import ANYTHING
 from offpolicy.intervals.band import Band
-from offpolicy.intervals.bootstrap import TEST_LEVEL
+from offpolicy.intervals.bootstrap import TEST_LEVEL, Replicates
 from offpolicy.sums.endings import ENDINGS
 from offpolicy.sums.returns import RETURNS, Interval, is_constant
 from offpolicy.sums.steps import REWARDS
@@ -76,6 +76,8 @@ def sampling_doubts(
 ) -> Iterator[Doubt]:
     """From the weights, the rewards, the clusters and the endings."""
     estimates, sums = answer.estimates, answer.estimates.sums
+    if estimates.own is not None and estimates.own.value is None:
+        return  # The review says why.
     if answer.band.value is None:
         yield _no_estimate(sums)
         return
@@ -93,7 +95,7 @@ def sampling_doubts(
         yield from verdict.weight_doubts(
             signs, endings.episodes, needed, influential, "episode", move
         )
-    missing = unseen.missing if harmless else signs.missing_share
+    missing = unseen.missing if harmless and estimates.own is None else signs.missing_share
     yield from mean_weight_doubts(
         sums.totals, signs, missing, bootstrap.units, bootstrap.test_stretch
     )
@@ -123,6 +125,8 @@ def model_doubts(answer: Answer, options: Options) -> Iterator[Doubt]:
             "Q tells which action was taken, beyond the behavior's probabilities, so it has seen "
             "the outcome. Drop any feature that was recorded after the action.",
         )
+    if named and estimates.own is not None and value is not None:
+        yield from _bias_doubts(answer, estimates.own, value, options)
     z = estimates.later_effect.z
     if named and not answer.estimator.weighs_whole_episodes and z > LATER_EFFECT.doubtful:
         yield Doubt(
@@ -140,6 +144,20 @@ def model_doubts(answer: Answer, options: Options) -> Iterator[Doubt]:
             True,
             f"Importance sampling puts the value between {low:.3g} and {high:.3g}, so the "
             "state hides something. Add to the state, or use the default estimator.",
+        )
+
+
+def _bias_doubts(
+    answer: Answer, own: Replicates, value: float, options: Options
+) -> Iterator[Doubt]:
+    """A textbook formula on approximate weights, against the answer that corrects for them."""
+    band = Band.of(own, answer.allowance, answer.estimates.sums.bootstrap.stretch)
+    low, high = band.stretched(_CONTRADICTION_STRETCH).interval(TEST_LEVEL)
+    if own.value is not None and not low <= value <= high:
+        yield Doubt(
+            False,
+            f"{options.headline.name} seems to be off by {value - own.value:+.2g}, as its weights "
+            "are approximate. The interval allows for that. The default estimator corrects it.",
         )
 
 

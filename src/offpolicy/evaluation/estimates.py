@@ -10,6 +10,7 @@ from offpolicy.diagnostics.heavy_tails import HeavyTails
 from offpolicy.diagnostics.later_actions import LaterEffect, later_effect
 from offpolicy.diagnostics.leaks import has_leaked
 from offpolicy.diagnostics.support import unsupported_share
+from offpolicy.estimators.approximation import Review
 from offpolicy.estimators.catalog import CLASSIC
 from offpolicy.estimators.estimator import Estimator, ResampledSums
 from offpolicy.estimators.importance import WIS, WPDIS
@@ -52,10 +53,17 @@ class Estimates:
     later_effect: LaterEffect
     q_model: str | None
     """The model that gives Q, unless the user does."""
+    review: Review | None = None
+    """Where the weights are approximate."""
 
     @property
     def episodes(self) -> EpisodeSums:
         return self.sums.totals[EPISODES]
+
+    @property
+    def own(self) -> Replicates | None:
+        """An approximation's own default answer."""
+        return self.review.own if self.review else None
 
     @property
     def target_is_behavior(self) -> bool:
@@ -97,6 +105,10 @@ def estimate(
 
     needed = _needed(case, options)
     replicates = {each.name: _replicated(each, sums, refits) for each in needed}
+    review = case.approximation.review(sums) if case.approximation else None
+    if review is not None:
+        sampling = (each.name for each in needed if not each.is_direct)
+        replicates |= {name: review.with_bias(replicates[name]) for name in sampling}
 
     heavy_tails = HeavyTails()
     if not options.return_range:
@@ -108,6 +120,11 @@ def estimate(
             equal_lengths=endings.at_longest == endings.episodes,
         )
     allowances = _allowances(sums, replicates, heavy_tails, options)
+    if review is not None and review.unsupported is not None:
+        allowances = {
+            name: replace(each, unsupported=max(review.unsupported, each.unsupported or 0.0))
+            for name, each in allowances.items()
+        }
     q_model = None
     if options.q is None and fitted is not None:
         q_model = FEATURES
@@ -119,7 +136,9 @@ def estimate(
     }
     logged = _logged(sums, allowances[None], heavy_tails, as_logged, options)
     effect = later_effect(totals, sums.bootstrap.test_stretch)
-    return Estimates(sums, replicates, bands, logged, allowances, heavy_tails, effect, q_model)
+    return Estimates(
+        sums, replicates, bands, logged, allowances, heavy_tails, effect, q_model, review
+    )
 
 
 def allowance_of(

@@ -33,7 +33,8 @@ def judged(answer: Answer, case: CaseSums, options: Options, origin: Provenance)
     value, lift = answer.value(level), answer.lift(difference, level)
     advice = to_tell_lift_from_zero(lift, difference.lasting, estimates.sums, level)
 
-    missing = estimates.sums.bootstrap.unseen.missing
+    review = estimates.review
+    missing = (estimates.own or estimates.sums.bootstrap).unseen.missing
     signs = replace(
         diagnose(
             estimates.episodes, case.totals[RETURNS].range, missing, answer.allowance.unsupported
@@ -43,6 +44,10 @@ def judged(answer: Answer, case: CaseSums, options: Options, origin: Provenance)
     )
     influential = case.totals[INFLUENCE].ranked(estimates.episodes)
     found = [*origin.doubts]
+    basis = answer.basis
+    if review is not None and not answer.estimator.uses_features:
+        found += review.doubts
+        basis = f"{basis} {review.basis}".strip()
     if answer.estimator.uses_features:
         found += doubts.fitted_headline_doubts(answer)
     elif case.has_ratios:
@@ -76,9 +81,9 @@ def judged(answer: Answer, case: CaseSums, options: Options, origin: Provenance)
         diagnostics=signs,
         logged=answer.reported(estimates.logged, level),
         lift=lift,
-        basis=answer.basis,
+        basis=basis,
         assumptions={each.name: each.assumption for each in shown},
-        notes=[*case.notes, *origin.notes, *own_notes],
+        notes=[*case.notes, *origin.notes, *(review.notes if review else ()), *own_notes],
         columns=origin.columns,
         unused_columns=origin.unused_columns,
         influential=influential,
@@ -91,7 +96,8 @@ def judged(answer: Answer, case: CaseSums, options: Options, origin: Provenance)
         sensitivity=sensitivity,
         run=origin.run,
         model=_model_answer(answer, level, origin),
-        inputs=origin.inputs if case.has_ratios else None,
+        bandwidth=review.bandwidth if review else None,
+        inputs=origin.inputs if case.has_ratios and review is None else None,
     )
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from offpolicy.diagnostics.leaks import LEAKS
 from offpolicy.diagnostics.probabilities.evidence import Evidence, gather
 from offpolicy.engines.parts import Parts
+from offpolicy.estimators.approximation import Approximation
 from offpolicy.estimators.catalog import AUTO_MAY_USE, AUTO_MAY_USE_WITH_FEATURES
 from offpolicy.estimators.estimator import Estimator
 from offpolicy.estimators.fitted_q import FITTED
@@ -42,6 +43,8 @@ class Fits:
     """To the features."""
     supplied_q: SuppliedQ | None = None
     estimated_behavior: bool = False
+    approximate: Mapping[Key, Approximation] = field(default_factory=dict)
+    """For the cases whose weights are not exact ratios. A segment without one has the log's."""
 
 
 @dataclass(frozen=True)
@@ -59,6 +62,7 @@ class CaseSums:
     has_ratios: bool = True
     evidence: Evidence | None = None
     """For the tests of the log's probabilities. Only the first case gathers it."""
+    approximation: Approximation | None = None
 
     def __add__(self, other: "CaseSums") -> "CaseSums":
         return CaseSums(
@@ -70,6 +74,7 @@ class CaseSums:
             tuple(dict.fromkeys(self.notes + other.notes)),
             self.has_ratios,
             self.evidence + other.evidence if self.evidence and other.evidence else None,
+            self.approximation,
         )
 
 
@@ -85,6 +90,9 @@ def sum_cases(
 
 
 def sum_case(options: Options, fits: Fits, case: Case) -> CaseSums:
+    whole = case.key._replace(segment=None)
+    if (approximation := fits.approximate.get(case.key, fits.approximate.get(whole))) is not None:
+        case = case._replace(scored=approximation.applied(case.scored))
     scored, wanted = _with_predictors(case, options, fits), options.named
     if options.automatic:
         wanted += AUTO_MAY_USE_WITH_FEATURES if options.features else AUTO_MAY_USE
@@ -98,8 +106,10 @@ def sum_case(options: Options, fits: Fits, case: Case) -> CaseSums:
         )
     of_refits = accumulators.of_refit(estimators)
     own = accumulators.of_case(scored, estimators, options)
-    # Where ratios are estimates, their errors would pass for a leak.
-    if scored.q_model == _OWN_Q and not fits.estimated_behavior:
+    # Where ratios are estimates or approximate, their errors would pass for a leak.
+    if approximation is not None:
+        own += approximation.sums
+    elif scored.q_model == _OWN_Q and not fits.estimated_behavior:
         own.append(LEAKS)
     return CaseSums(
         accumulate(scored, own),
@@ -109,6 +119,7 @@ def sum_case(options: Options, fits: Fits, case: Case) -> CaseSums:
         scored.target.meaning,
         scored.log.notes,
         scored.has_ratios,
+        approximation=approximation,
     )
 
 
@@ -152,7 +163,8 @@ def _with_predictors(case: Case, options: Options, fits: Fits) -> ScoredLog:
     predictors: dict[str, Predictor] = {
         name: each.predict(scored) for name, each in tabular.items()
     }
-    q_model = ActionModel.name if ActionModel.name in tabular else None
+    predictors |= scored.predictors
+    q_model = ActionModel.name if ActionModel.name in tabular else scored.q_model
     wants_q = scored.has_ratios and (
         options.automatic or options.requires_q or options.requires_fit
     )

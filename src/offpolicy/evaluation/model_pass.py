@@ -36,7 +36,7 @@ class WantedModel:
 def wanted_models(plan: Plan, layout: Layout) -> list[WantedModel]:
     options, has_state = plan.options, "state" in layout.roles
     required = [each.model for each in options.named if each.model is not None]
-    if options.requires_q and options.q is None and not options.features:
+    if options.requires_q and options.q is None and not options.features and not plan.all_smoothed:
         required.append(ActionModel)
     if required and not has_state:
         advice = "Name it with --column state=NAME; model, dr and wdr can use --features instead."

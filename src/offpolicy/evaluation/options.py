@@ -1,7 +1,9 @@
 """What is asked of a log, checked before any of it is read."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 from offpolicy.estimators.catalog import AUTO, described
@@ -29,6 +31,7 @@ class Options:
     mean_range: Interval | None
     monitor: bool
     estimated_propensities: bool
+    bandwidth: float | None = None
 
     @staticmethod
     def checked(
@@ -46,6 +49,7 @@ class Options:
         mean_range: Sequence[float] | None = None,
         monitor: bool = False,
         estimated_propensities: bool = False,
+        bandwidth: float | None = None,
     ) -> "Options":
         if guaranteed and return_range is None:
             raise InputError(
@@ -72,6 +76,7 @@ class Options:
             checked_range(mean_range, "mean"),
             bool(monitor),
             bool(estimated_propensities),
+            None if bandwidth is None else _bandwidth(bandwidth),
         )
 
     @property
@@ -111,6 +116,15 @@ class Options:
             "q=": self.q is not None,
         }
         return next((name for name, used in options.items() if used), None)
+
+
+def _bandwidth(given: object) -> float:
+    if isinstance(given, bool) or not isinstance(given, Real) or not 0 < float(given) < math.inf:
+        raise InputError(
+            f"The bandwidth is a number above 0, in the action's units; not {str(given)[:60]!r}. "
+            "Leave it out to have it chosen from the log."
+        )
+    return float(given)
 
 
 def _estimators(names: str | Sequence[str], has_features: bool) -> tuple[Description, ...]:

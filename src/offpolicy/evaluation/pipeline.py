@@ -9,7 +9,9 @@ from typing import Any
 from offpolicy.diagnostics.probabilities.checks import Checked, check
 from offpolicy.engines.opening import open_parts
 from offpolicy.engines.parts import Parts
+from offpolicy.estimators.approximation import Approximation
 from offpolicy.evaluation.answer import answer
+from offpolicy.evaluation.approximators import approximator_for
 from offpolicy.evaluation.cases import Case, Key, scored_cases
 from offpolicy.evaluation.comparison import compared
 from offpolicy.evaluation.estimates import estimate
@@ -94,9 +96,12 @@ def _passes(parts: Parts, plan: Plan, *, audited: bool) -> tuple[dict[Key, CaseS
     tabular: dict[Key, Models] = {}
     fitted: dict[Key, FittedModel] = {}
     sums: dict[Key, CaseSums] = {}
-    fits = Fits(tabular, fitted, plan.supplied_q, plan.estimated)
-    with remembering(plan, parts, twice=bool(wanted)) as for_passes:
+    approximate: dict[Key, Approximation] = {}
+    approximator = approximator_for(parts, plan)
+    fits = Fits(tabular, fitted, plan.supplied_q, plan.estimated, approximate)
+    with remembering(plan, parts, twice=bool(wanted or approximator)) as for_passes:
         for cases in scored_cases(parts, for_passes):
+            approximate |= approximator.fit(cases) if approximator else {}
             tabular |= fit_models(cases, wanted, options.gamma)
             fitted |= features.fit(cases) if features else {}
             with one_blas_thread() if features and options.learner is None else nullcontext():

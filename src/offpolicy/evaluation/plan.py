@@ -49,6 +49,12 @@ class Plan:
     """For each target, how the policies were understood."""
     doubts: Mapping[str, tuple[Doubt, ...]] = field(default_factory=dict)
     """For each reward column, about an estimated behavior policy."""
+    smoothed: tuple[str, ...] = ()
+    """The targets that name their continuous actions, and so need a kernel to be weighed."""
+
+    @property
+    def all_smoothed(self) -> bool:
+        return len(self.smoothed) == len(self.targets)
 
 
 def make_plan(
@@ -56,8 +62,7 @@ def make_plan(
 ) -> tuple[Parts, Plan]:
     """The plan, and the log as the plan reads it."""
     parsed = {name: parse(form, "target", parts) for name, form in targets.items()}
-    for target, _ in parsed.values():
-        _check_has_ratios(target, options)
+    policies = {name: target for name, (target, _) in parsed.items()}
     supplied_q = None if options.q is None else SuppliedQ.of(options.q, parts)
     known = None if is_estimate(behavior) else _known_behavior(behavior, parts, options)
     state_notes: tuple[str, ...] = ()
@@ -74,7 +79,7 @@ def make_plan(
         doubts = left_out_doubts(parts, logging, options, own_columns)
     return parts, Plan(
         options,
-        {name: target for name, (target, _) in parsed.items()},
+        policies,
         logging.policy,
         logging.refits,
         supplied_q,
@@ -85,6 +90,7 @@ def make_plan(
             metric: (*doubts.get(metric, ()), *model_doubts(logging, options))
             for metric in parts.layout.roles["reward"]
         },
+        smoothed=_smoothed(policies, logging.policy, options),
     )
 
 
@@ -117,15 +123,20 @@ def _need_for_ratios(options: Options) -> str | None:
     needs = {each.name: not each.uses_features for each in options.named}
     needs |= {"--guaranteed": options.guaranteed, "q=": options.q is not None}
     needs |= {"--estimated-propensities": options.estimated_propensities}
+    needs |= {"--bandwidth": options.bandwidth is not None}
     return next((name for name, is_needed in needs.items() if is_needed), None)
 
 
-def _check_has_ratios(target: Policy, options: Options) -> None:
-    if not options.features:
-        check_has_density(target, "target", takes_features=True)
-    elif not has_density(target) and (need := _need_for_ratios(options)):
+def _smoothed(targets: Mapping[str, Policy], behavior: Policy, options: Options) -> tuple[str, ...]:
+    names = tuple(name for name, target in targets.items() if not has_density(target))
+    if options.bandwidth is not None and not names:
         raise InputError(
-            f"A rule picks one action, which a log of continuous actions never shows exactly, so "
-            f"only a model can evaluate it. Leave out {need}, or give the target's density at each "
-            "logged action."
+            "A bandwidth is for a target that names its continuous actions, as choice:COLUMN and "
+            "rule:SQL do, in a log of densities (--density). Leave it out here."
         )
+    if names and options.guaranteed:
+        raise InputError(
+            "No bound is guaranteed for a target that picks one continuous action, since no log "
+            "can bound the bias of smoothing. Leave out --guaranteed, or give the target's density."
+        )
+    return names if has_density(behavior) else ()

@@ -70,6 +70,7 @@ def recipe(layout: Layout, behavior: Any, options: Options) -> dict[str, Any]:
         "q": _described(options.q),
         "mean_range": options.mean_range,
         "monitor": options.monitor,
+        "bandwidth": options.bandwidth,
         "estimated_propensities": options.estimated_propensities,
         "format": reading.format,
         "encoding": reading.encoding,

@@ -127,6 +127,8 @@ class Evaluation:
     metrics: Mapping[str, "Evaluation"] = field(default_factory=dict)
     """The same for each reward column, where there are several."""
     segments: Mapping[Label, "Evaluation"] = field(default_factory=dict)
+    bandwidth: float | None = None
+    """Of the kernel around a target's continuous actions, in their units."""
     inputs: Inputs | None = field(default=None, repr=False, compare=False)
     """None for a log that was streamed."""
 

@@ -9,7 +9,10 @@ import numpy as np
 import polars as pl
 
 from offpolicy.log.labels import Labels, match
+from offpolicy.policies.amounts import Amounts, Columns, Computed, as_amounts
+from offpolicy.policies.amounts import ByRow as RowAmounts
 from offpolicy.policies.context import Context
+from offpolicy.policies.declared import ByRow
 from offpolicy.policies.propensities import ActionDistribution
 from offpolicy.policies.q_values import RowQ, parse_q
 from offpolicy.policies.table import PolicyTable
@@ -22,7 +25,8 @@ from offpolicy.support.errors import InputError, listing
 
 @dataclass(frozen=True)
 class SuppliedQ:
-    q: float | RowQ | PolicyTable
+    q: float | RowQ | PolicyTable | Amounts
+    """`Amounts` are one number for each row: the value of the target's continuous action."""
 
     @staticmethod
     def of(q: Any, context: Context) -> "SuppliedQ":
@@ -32,20 +36,40 @@ class SuppliedQ:
             may_be_constant = len(values) and np.isfinite(values[0]) and values[0] == values[-1]
             if may_be_constant and (values == values[0]).all():
                 return SuppliedQ(float(values[0]))
+        if context.continuous_actions:
+            return SuppliedQ(_at_target(q, context))
         return SuppliedQ(parse_q(q, context))
 
     @property
     def needs_every_action(self) -> bool:
         """A constant's mean is known under any target."""
-        return not isinstance(self.q, float)
+        return not isinstance(self.q, float | Amounts)
 
     def predict(self, scored: ScoredLog) -> Predictor:
         q = self.q
+        if isinstance(q, Amounts):
+            values = q.source.draws(scored.log, 1).mean(axis=(1, 2))
+            return lambda block: QValues(values[block.rows], values[block.rows])
         if isinstance(q, RowQ):
             return _by_row(scored, *q.on(scored.log))
         if isinstance(q, PolicyTable):
             return _by_state(scored, q)
         return lambda block: QValues(*np.full((2, len(block.ratio)), q))
+
+
+def _at_target(q: Any, context: Context) -> Amounts:
+    """It stands for Q at the logged action too, as in obp."""
+    if callable(q):
+        return Amounts(Computed(q, "q"))
+    if isinstance(q, str) and (column := context.layout.find(q)):
+        return Amounts(Columns((column,)))
+    values = q.values if isinstance(q, ByRow) else q
+    if not is_array(values):
+        raise InputError(
+            "The actions are continuous, so q is the value of the target's action in each row: an "
+            "array, a column's name or a function of the rows."
+        )
+    return Amounts(RowAmounts(as_amounts(values, "q"), "q"))
 
 
 def _by_row(scored: ScoredLog, values: Array, actions: pl.Series | None) -> Predictor:

@@ -1,6 +1,6 @@
 """Targets in a log of continuous actions, given by the actions that they take.
 
-No logged action is exactly theirs, so they have no density, and only a model can evaluate them.
+No logged action is exactly theirs, so they have no density: a kernel or a model evaluates them.
 """
 
 from dataclasses import dataclass
@@ -111,11 +111,12 @@ class ByRow:
     """A line for each row of the log, in the order in which it was written."""
 
     actions: Array
+    name: str = "the array of actions"
 
     def draws(self, log: Log, parts: int) -> Floats:
         check_length(self.actions.shape, log)
         actions = self.actions if log.rows.order is None else self.actions[log.rows.order]
-        return _checked(actions, log, parts, "the array of actions")
+        return _checked(actions, log, parts, self.name)
 
 
 @dataclass(frozen=True, eq=False)

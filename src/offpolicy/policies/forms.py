@@ -121,19 +121,13 @@ def has_own_column(role: str, layout: Layout) -> bool:
     return not own.isdisjoint(layout.roles)
 
 
-def check_has_density(policy: Policy, role: str, *, takes_features: bool = False) -> None:
-    """Refuse such a policy where rows must be weighted by it."""
-    if has_density(policy):
-        return
-    advice = f"Give the {role}'s density at each logged action."
-    if takes_features:
-        advice = (
-            "Name the columns that describe the state with --features (features=), so that a "
-            f"model can evaluate it; or give the {role}'s density at each logged action."
+def check_has_density(policy: Policy, role: str) -> None:
+    """Refuse such a policy where rows must be weighted by it exactly."""
+    if not has_density(policy):
+        raise InputError(
+            "A rule picks one action, which a log of continuous actions never shows exactly. "
+            f"Give the {role}'s density at each logged action."
         )
-    raise InputError(
-        f"A rule picks one action, which a log of continuous actions never shows exactly. {advice}"
-    )
 
 
 def calls_function(policy: Policy) -> bool:

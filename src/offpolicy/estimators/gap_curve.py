@@ -1,0 +1,176 @@
+"""The default answer for one continuous action in one step: a model, and a kernel on its residuals.
+
+    mean g0(x) + Ĝ(0) + Σ w K(u / h) (y − Ĝ(u)) / Σ w K(u / h)
+
+g0 is the context's model, y what that leaves of a reward, and Ĝ the curve of y in the gap u. The
+curve carries a slope up to the edge of the logged range, where a kernel alone sees only one side.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from offpolicy.diagnostics.reach import unreached_share
+from offpolicy.diagnostics.verdict import Doubt
+from offpolicy.estimators.approximation import Review
+from offpolicy.estimators.estimator import ResampledSums
+from offpolicy.estimators.smoothing import Kernel
+from offpolicy.intervals.bootstrap import Bootstrap, Replicates, Unseen
+from offpolicy.models.fitted.learned_q import KnownValues
+from offpolicy.models.smoothing.curve import Curve
+from offpolicy.models.smoothing.gap_sums import GapSums, Gatherer
+from offpolicy.models.smoothing.gaps import amounts_of
+from offpolicy.models.smoothing.points import Points
+from offpolicy.scoring.q_values import QValues
+from offpolicy.scoring.scored_log import ScoredLog
+from offpolicy.sums.accumulator import Accumulator
+from offpolicy.support.arrays import Floats
+
+# In units of the gap.
+_BANDWIDTHS = np.geomspace(0.01, 1.5, 45)
+# The bias is taken to be this many times as uncertain as the curve has it. The shapes' shares are
+# themselves noisy, which the replicates do not show. Tuned in the price study.
+_BIAS_STRETCH = 1.3
+# With more of the target outside the log than this, there is no value.
+_NEARLY_ALL = 0.95
+_Q = "the context and the gap"
+
+
+@dataclass(frozen=True)
+class _Fit:
+    points: Points
+    curve: Curve
+
+    @staticmethod
+    def of(sums: GapSums, clustered: bool) -> "_Fit | None":
+        if (points := Points.of(sums, clustered=clustered)) is None:
+            return None
+        return _Fit(points, Curve.fit(points.gaps, points.values, points.variances))
+
+    def best_bandwidth(self) -> float:
+        """That at which a kernel on the rewards themselves has the least mean square error."""
+
+        def error(bandwidth: float) -> float:
+            weights = self.points.kernel(bandwidth)
+            bias, doubt = self.curve.bias(weights)
+            return float(bias**2 + doubt**2 + np.square(weights) @ self.points.reward_variances)
+
+        return float(min(_BANDWIDTHS, key=error))
+
+    def weights(self, bandwidth: float) -> Floats:
+        """[point]: the curve at 0 and the kernel on its residuals, as one weighted sum."""
+        kernel, smoother = self.points.kernel(bandwidth), self.curve.smoother
+        return np.asarray(kernel + smoother[-1] - kernel @ smoother[:-1])
+
+
+@dataclass(frozen=True)
+class CorrectedKernel:
+    kernel: Kernel
+    gatherer: Gatherer
+    inside: Floats
+    """As in `GapSums`."""
+    unsupported: float
+    fit: _Fit | None
+    has_own_ranges: bool
+    """Some targets lie within the range of the whole log, and outside that of their own row."""
+    target: str
+    gives_q: bool
+
+    @staticmethod
+    def of(
+        gatherer: Gatherer,
+        sums: GapSums,
+        given: float | None,
+        target: str,
+        *,
+        clustered: bool,
+        gives_q: bool,
+    ) -> "CorrectedKernel":
+        fit, scale = _Fit.of(sums, clustered), gatherer.scale
+        bandwidth = given or scale.unit * (fit.best_bandwidth() if fit else scale.exploration)
+        kernel = Kernel(np.array([bandwidth]), gatherer.extent, is_given=given is not None)
+        unreached = unreached_share(sums, scale.exploration, clustered=clustered)
+        supported = float(sums.inside[0].sum()) / sums.count * (1 - unreached)
+        unsupported = 0.0 if math.isclose(supported, 1) else 1 - supported
+        return CorrectedKernel(
+            kernel, gatherer, sums.inside, unsupported, fit, unreached > 0, target, gives_q
+        )
+
+    @property
+    def sums(self) -> tuple[Accumulator[Any], ...]:
+        return ()
+
+    def applied(self, scored: ScoredLog) -> ScoredLog:
+        if self.gives_q:
+            predictor = KnownValues(self._q_values(scored)).at
+            scored = replace(scored, predictors={_Q: predictor}, q_model=_Q)
+        return self.kernel.applied(scored)
+
+    def review(self, sums: ResampledSums) -> Review:
+        bootstrap, basis, unsupported = sums.bootstrap, self.kernel.described, self.unsupported
+        if self.fit is None or unsupported > _NEARLY_ALL:
+            own = Replicates(None, 0 * bootstrap.counts, bootstrap.unseen)
+            own_basis = "No logged action is near the target's."
+        else:
+            own = self._estimate(self.fit, bootstrap)
+            own_basis = "It relies on a model of the reward, corrected by sampling its residuals."
+            basis += " The interval allows for the bias of smoothing."
+        return Review(
+            partial(_with_replicates_of, own),
+            basis,
+            own,
+            own_basis,
+            unsupported,
+            doubts=tuple(self._doubts(own, unsupported)),
+            notes=tuple(self.kernel.notes),
+            bandwidth=self.kernel.bandwidth,
+        )
+
+    def _estimate(self, fit: _Fit, bootstrap: Bootstrap) -> Replicates:
+        points, bandwidth = fit.points, self.kernel.bandwidth / self.gatherer.scale.unit
+        weights, totals = fit.weights(bandwidth), points.weight.sum(axis=0)
+        residuals = points.weighted - fit.curve.mean[:-1] * points.weight
+        influence = residuals @ (weights / totals)
+        # Rows outside the log are credited as the rest are: the interval is widened from there.
+        count, levels = self.inside
+        if self.has_own_ranges:
+            near = points.kernel(bandwidth) / totals
+            count, levels = points.weight @ near, points.levels @ near
+        level = levels.sum() / count.sum()
+        influence += (levels - level * count) / count.sum()
+        influence -= influence.sum() * count / count.sum()
+        value = level + weights @ points.values
+        bias = _BIAS_STRETCH * np.hypot(*fit.curve.bias(weights))
+        samples = value + bootstrap.totals(influence) + bias * bootstrap.normal(self.target)
+        center, spread = self.gatherer.center, self.gatherer.spread
+        unseen = Unseen(bootstrap.unseen.pseudo, 0.0)
+        return Replicates(float(center + spread * value), center + spread * samples, unseen)
+
+    def _doubts(self, own: Replicates, unsupported: float) -> Iterator[Doubt]:
+        if own.value is None:
+            yield Doubt(
+                True,
+                f"{unsupported:.0%} of the target is outside the log's support: the behavior "
+                f"policy takes no such action in those rows. Its actions run from "
+                f"{self.kernel.extent}. Check the target's units, or log actions around it.",
+            )
+
+    def _q_values(self, scored: ScoredLog) -> QValues:
+        explained, (logged, target) = self.gatherer.explained(scored), amounts_of(scored)
+        if self.fit is None:
+            return QValues(explained.at_logged, explained.at_target)
+        gaps = (logged - target) / self.gatherer.scale.units(target)
+        curve = self.gatherer.spread * self.fit.curve.mean
+        at_gaps = np.interp(gaps, self.fit.points.gaps, curve[:-1])
+        return QValues(explained.at_logged + at_gaps, explained.at_target + curve[-1])
+
+
+def _with_replicates_of(own: Replicates, estimate: Replicates) -> Replicates:
+    """A textbook formula keeps its value. Where the truth lies is told by the corrected one."""
+    if own.value is None:
+        return replace(estimate, samples=np.full(len(own.samples), np.inf))
+    return replace(own, value=estimate.value)

@@ -1,0 +1,108 @@
+"""The mean reward as a curve in the gap, averaged over the shapes that its noisy points allow.
+
+Each shape is a Gaussian process, smooth or rough, with at most one kink, jump or narrow peak. It
+counts by its prior times its marginal likelihood. The priors trade error on smooth rewards against
+coverage on others, and were set on the worlds of the price study that were not kept aside.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import softmax
+
+from offpolicy.support.arrays import Floats
+
+# In units of the gap: over what distance a smooth shape changes, and a rough one; with the priors.
+_SMOOTH = {0.25: 0.02, 0.5: 0.06, 1.0: 0.17, 2.0: 0.25, 4.0: 0.25, 8.0: 0.15}
+_ROUGH = {1.0: 0.03, 4.0: 0.07}
+# How far a shape varies, and how large a break is, in standard deviations of the reward.
+_AMPLITUDES = np.array([0.1, 0.3, 1.0, 3.0, 10.0])
+_BREAK_SIZES = np.array([0.15, 0.5, 1.5])
+# The priors of breaks. A target that was optimized often sits right on one.
+_KINK_ANYWHERE, _KINK_AT_TARGET = 0.12, 0.08
+_JUMP_ANYWHERE, _JUMP_AT_TARGET = 0.08, 0.02
+_PEAKS = {0.04: 0.005, 0.1: 0.01, 0.25: 0.02}
+_LEVEL_VARIANCE = 10.0
+
+
+@dataclass(frozen=True)
+class Curve:
+    """Its points are those that it was fitted to, and last the gap 0."""
+
+    mean: Floats
+    covariance: Floats
+    smoother: Floats
+    """[point, fitted point]: the mean is this times the fitted values. Each line sums to 1."""
+
+    @staticmethod
+    def fit(gaps: Floats, values: Floats, variances: Floats) -> "Curve":
+        """From ascending gaps, and values in standard deviations of the reward."""
+        points = np.append(gaps, 0.0)
+        pooled = (1 / variances) / (1 / variances).sum()
+        y = values - pooled @ values
+        priors, shapes = map(np.array, zip(*_shapes(points), strict=True))
+        break_priors, breaks = map(np.array, zip(*_breaks(points), strict=True))
+
+        # Each shape alone. The axes are s for shapes, b for breaks, and p and q for points.
+        observed = shapes[:, :-1, :-1] + np.diag(variances)
+        precision = np.linalg.inv(observed)
+        smoother = np.linalg.solve(observed, shapes[:, :-1]).mT
+        covariance = shapes - smoother @ shapes[:, :-1]
+        evidence = np.log(priors) - (np.linalg.slogdet(observed)[1] + precision @ y @ y) / 2
+
+        # A break is one more term, whose size has a normal prior and so a normal posterior.
+        readings = breaks[:, :-1] @ precision  # [s, b, p]
+        size_variance = 1 / (1 + np.maximum((readings * breaks[:, :-1]).sum(axis=2), 0))
+        size = size_variance * (readings @ y)
+        gain = (size**2 / size_variance + np.log(size_variance)) / 2
+        shares = softmax(evidence[:, None] + np.log(break_priors) + gain)  # [s, b]
+        unexplained = breaks - breaks[:, :-1] @ smoother.mT  # [s, b, p]
+
+        def summed(weights: Floats, left: Floats, right: Floats) -> Floats:
+            return np.tensordot(weights[..., None] * left, right, ((0, 1), (0, 1)))
+
+        of_shape, loose = shares.sum(axis=1), shares * size_variance
+        blended = np.tensordot(of_shape, smoother, 1) + summed(loose, unexplained, readings)
+        apart = (smoother @ y)[:, None] + size[..., None] * unexplained - blended @ y
+        within = np.tensordot(of_shape, covariance, 1) + summed(loose, unexplained, unexplained)
+        blended += np.outer(1 - blended.sum(axis=1), pooled)
+        return Curve(blended @ values, within + summed(shares, apart, apart), blended)
+
+    def bias(self, weights: Floats) -> tuple[float, float]:
+        """The mean and standard deviation of what these weights on the points add to the truth."""
+        contrast = np.append(weights, -1.0)
+        variance = contrast @ self.covariance @ contrast
+        return float(contrast @ self.mean), float(np.sqrt(max(variance, 0.0)))
+
+
+def _shapes(points: Floats) -> Iterator[tuple[float, Floats]]:
+    """Priors and covariances: squared exponential, and Matérn's of order 3/2."""
+    distances = np.abs(points[:, None] - points)
+    kinds = [
+        (prior, np.exp(-np.square(distances / length) / 2)) for length, prior in _SMOOTH.items()
+    ]
+    for length, prior in _ROUGH.items():
+        scaled = np.sqrt(3) * distances / length
+        kinds.append((prior, (1 + scaled) * np.exp(-scaled)))
+    for prior, correlation in kinds:
+        for amplitude in _AMPLITUDES:
+            yield prior, _LEVEL_VARIANCE + amplitude**2 * correlation
+
+
+def _breaks(points: Floats) -> Iterator[tuple[float, Floats]]:
+    """Priors, and each break at the points. The first is none."""
+    gaps = points[:-1]
+    places, lengths = (gaps[1:] + gaps[:-1]) / 2, np.diff(gaps)
+    kinds = [(prior, np.exp(-np.square(points / width) / 2)) for width, prior in _PEAKS.items()]
+    for place, share in zip(places, lengths / lengths.sum(), strict=True):
+        kinds.append((_KINK_ANYWHERE * share, np.abs(points - place) / 2))
+        kinds.append((_JUMP_ANYWHERE * share, np.sign(points - place) / 2))
+    if gaps[0] < 0 < gaps[-1]:
+        kinds.append((_KINK_AT_TARGET, np.abs(points) / 2))
+        # The target may be on either side of a jump that lies between its nearest neighbors.
+        kinds += [(_JUMP_AT_TARGET / 2, side - 0.5) for side in (points > 0, points >= 0)]
+    yield 1 - sum(prior for prior, _ in kinds), np.zeros(len(points))
+    for prior, shape in kinds:
+        for size in _BREAK_SIZES:
+            yield prior / len(_BREAK_SIZES), size * shape
