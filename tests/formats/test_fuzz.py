@@ -25,6 +25,9 @@ SAMPLES = {
     "vw-cb-adf": b"shared | s\n0:1:0.5 | a\n| b\n\n| a\n0:0:0.25 tag| b\n",
     "dsjson": b'[{}]\n{"_label_cost":1,"_label_probability":0.5,"_labelIndex":1,"pdrop":0.5,'
     b'"c":{"_multi":[{},{"a":1}]}}\n{"_multi":[{"_label":"0:1:0.5"}]}\n',
+    "vw-ccb": b"ccb shared | s\nccb action | a\nccb action | b\nccb slot 1:2:0.5,0:0.5 0,1 | x\n\n"
+    * 2,
+    "vw-slates": b"slates shared 1 | s\nslates action 0 | a\nslates slot 0:1 'tag | x\n\n" * 2,
     "rllib-json": b'{"type":"SampleBatch","obs":[[1,2],[3,4]],"actions":[0,1],"rewards":[1,2.5],'
     b'"dones":[false,true],"t":[0,1]}\n' * 2,
     "predictions": b"1:0.75,0:0.25 tag\n\n0:1\n\n",
@@ -80,6 +83,37 @@ def test_sound_json_with_wrong_values(path, format, data):
     path.write_bytes(msgspec.json.Encoder().encode_lines([data.draw(altered(record)), record]))
     with contextlib.suppress(InputError):
         frame_of(path, format=format)
+
+
+LISTS = {
+    "slots": b'{"action": ["a", "b"], "reward": [1, 0], "slot_prob": [0.5, 0.2], "user": 1}\n',
+    "ids": b'{"candidates": [4, 5, 6], "score": [1, 2, 3], "shown": [6, 4], "reward": [0, 1]}\n',
+    "objects": b'{"items": [{"position": 0, "score": 1.5}, {"position": null}], "reward": 2}\n',
+    "ccb": b'{"c": {"_multi": [{}, {}], "_slots": [{"_inc": [1]}]}, "pdrop": 0.5, '
+    b'"_outcomes": [{"_label_cost": 1, "_a": [1, 0], "_p": [0.5, 0.5]}]}\n',
+    "slates": b'{"_label_cost": 1, "c": {"_multi": [{"_slot_id": 0}], "_slots": [{}]}, '
+    b'"_outcomes": [{"_a": 0, "_p": 1}]}\n',
+}
+LISTS_IN_CSV = b'request,action,position,reward\n1,"[7, 8]","[0, None]",[1 nan]\n2,[],[],[]\n'
+
+
+@pytest.mark.parametrize("sample", [*LISTS.values(), LISTS_IN_CSV], ids=[*LISTS, "csv"])
+@settings(seeded, max_examples=EXAMPLES // 4)
+@given(data=st.data())
+def test_lists_damaged_or_with_wrong_values(path, sample, data):
+    contents = damaged(sample * 2)
+    if sample.startswith(b"{"):
+        record = msgspec.json.decode(sample)
+        encoded = altered(record).map(lambda changed: msgspec.json.encode(changed) + b"\n")
+        contents |= encoded | encoded.map(lambda line: sample + line)
+    path.write_bytes(data.draw(contents))
+    with contextlib.suppress(InputError):
+        read_log(path)
+
+
+SLATES = {"slate_id": np.zeros(3), "position": np.arange(3), "reward": np.ones(3), "n_rounds": 1}
+SLATES |= {"pscore_cascade": np.ones(3), "context": np.ones((1, 2)), "n_unique_action": 3}
+GRIDS = {"position": np.tile(np.arange(3), (3, 1)), "reward": np.eye(3), "list_prob": np.ones(3)}
 
 
 @seeded
@@ -148,6 +182,17 @@ def test_sound_files_with_wrong_arrays(path, sample, data):
     for source in (path, arrays):
         with contextlib.suppress(InputError):
             read_log(source)
+
+
+@pytest.mark.parametrize("sample", [SLATES, GRIDS])
+@settings(seeded, max_examples=EXAMPLES // 2)
+@given(data=st.data())
+def test_lists_with_wrong_arrays(sample, data):
+    changes = data.draw(
+        st.dictionaries(st.sampled_from(list(sample)), st.none() | any_array, max_size=2)
+    )
+    with contextlib.suppress(InputError):
+        read_log(sample | changes)
 
 
 @seeded

@@ -58,17 +58,18 @@ def test_small_vw_files(shared, name, events, ois):
     assert (result.episodes, found[0]) == (events, pytest.approx(ois))
 
 
-@pytest.mark.parametrize(
-    ("name", "problem"),
-    [
-        ("cats_room_temp.json", "continuous-action"),
-        ("ccb_simple.json", "conditional contextual bandit"),
-        ("slates_simple.txt", "slates"),
-    ],
-)
-def test_other_vw_problems_are_refused_by_name(shared, name, problem):
-    with pytest.raises(op.InputError, match=problem):
-        op.read_log(shared / "vw" / name)
+def test_continuous_vw_actions_are_refused_by_name(shared):
+    with pytest.raises(op.InputError, match="continuous-action"):
+        op.read_log(shared / "vw" / "cats_room_temp.json")
+
+
+def test_vw_slates_and_ccb(shared):
+    slates = op.read_log(shared / "vw" / "slates_simple.txt").lists
+    assert slates.rewards["outcome"].tolist() == [-0.8, -0.8]
+    assert slates.probabilities["slot_prob"].tolist() == [0.8, 0.6, 0.8, 0.6]
+    ccb = op.read_log(shared / "vw" / "ccb_simple.json").lists
+    assert ccb.rewards["reward"].tolist() == [1, 1]
+    assert ccb.probabilities["draw_prob"].tolist() == [0.5, 0.5]
 
 
 @pytest.mark.parametrize(

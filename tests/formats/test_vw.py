@@ -77,8 +77,8 @@ def test_events_count_on_through_files(save):
         ("1 | a\n-1 | b\n", "None of the 2 events"),
         ("shared | s\n0:1:0.5 | a\n0:1:0.5 | b\n", "line 3: this event has a label already"),
         ("shared | s\n| a\nshared | s\n", "line 3: 'shared' must open"),
-        ("ccb shared | s\nccb action | a\n", "conditional contextual bandit"),
-        ("slates shared 0.8 | s\n", "slates"),
+        ("1:0:0.5 | a\nccb action | a\n", "conditional contextual bandit"),
+        ("1:0:0.5 | a\nslates shared 0.8 | s\n", "--format vw-slates"),
         ("ca 1.5:0.6:0.1 | a\n", "continuous-action"),
         (dsjson() + dsjson()[:50], "line 2: this cannot be read"),
         (dsjson() + dsjson(_labelIndex=3), "line 2: _labelIndex must be"),
@@ -89,7 +89,7 @@ def test_events_count_on_through_files(save):
         ('{"_label": {"cost": 1}}', "line 1: a _label needs"),
         (dsjson() + "{}\n", "line 2: this event has neither"),
         (dsjson() + '{"_label": "1:0:1"}\n', "line 2: some events list"),
-        (dsjson(_outcomes=[]), "slates"),
+        (dsjson() + dsjson(_outcomes=[{}]), "line 2: this event has slots"),
     ],
 )
 def test_refusals(save, text, message):

@@ -79,6 +79,8 @@ def _is_large(sources: Sequence[Source]) -> bool:
 def _bytes_in_memory(source: Source) -> float:
     if source.seekable:
         return source.height * row_bytes(source.frame)
+    if (rows := source.table.spread_rows) is not None:
+        return rows * row_bytes(source.frame)
     # Only reading it would tell the size of text in an object store.
     return float("inf") if source.table.size is None else source.table.size
 

@@ -47,7 +47,8 @@ class Source:
     @property
     def seekable(self) -> bool:
         """Whether any of its rows can be read without those before: true of Parquet and Arrow."""
-        return self.table.is_stored and self.table.unit == "row"
+        table = self.table
+        return table.is_stored and table.unit == "row" and table.spread_rows is None
 
     @cached_property
     def height(self) -> int:

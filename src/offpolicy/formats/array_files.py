@@ -14,6 +14,8 @@ from offpolicy.formats import d3rlpy, memory, transitions
 from offpolicy.formats.file import File
 from offpolicy.formats.header import Columns
 from offpolicy.formats.limits import MAX_ARRAYS, MIB, check_elements
+from offpolicy.formats.requests.arrays import as_requests
+from offpolicy.formats.requests.names import may_hold_lists
 from offpolicy.formats.table import Table
 from offpolicy.support.arrays import Array
 from offpolicy.support.errors import InputError, listing, needs_extra
@@ -150,5 +152,7 @@ def _table(contents: _Contents, file: File, columns: Columns) -> Table:
         table = transitions.from_dicts([arrays], name, columns)
     else:
         with_lines = {key: values for key, values in arrays.items() if values.ndim}
-        table = Table(name, memory.from_arrays(with_lines, name).lazy(), unit="row")
+        is_listed = may_hold_lists(with_lines, columns)
+        requests = as_requests(with_lines, name, columns) if is_listed else None
+        table = requests or Table(name, memory.from_arrays(with_lines, name).lazy(), unit="row")
     return transitions.with_left_out(table, contents.objects, "they hold objects")

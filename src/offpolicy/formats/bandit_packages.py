@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from offpolicy.formats import memory
+from offpolicy.formats import memory, slate_feedback
 from offpolicy.formats.table import Table
 from offpolicy.formats.vectors import action_columns, state_columns, vector_columns
 from offpolicy.support.errors import InputError, listing
@@ -34,14 +34,14 @@ def from_dict(data: Mapping[Any, Any], name: str) -> Table | None:
     """The table of an obp or scope-rl dict; None for any other."""
     if "step_per_trajectory" in data:
         return _from_scope_rl(data, name)
+    if slate_feedback.is_slate_feedback(data):
+        return slate_feedback.read(data, name)
     if "n_rounds" in data or ("n_actions" in data and np.ndim(data["n_actions"]) == 0):
         return _from_obp(data, name)
     return None
 
 
 def _from_obp(data: Mapping[Any, Any], name: str) -> Table:
-    if "slate_id" in data:
-        raise InputError(f"{name} is an obp slate log. Only one action for each row is supported.")
     columns = _present(data, reward="reward", behavior_prob="pscore", position="position")
     columns |= action_columns(data.get("action")) | vector_columns("context", data.get("context"))
     frame = _with_candidates(memory.from_arrays(columns, name), data)

@@ -22,7 +22,7 @@ from offpolicy.formats.header import (
     known_names,
 )
 from offpolicy.formats.limits import MAX_TITLE_LINES
-from offpolicy.formats.table import LINE, Table
+from offpolicy.formats.table import LINE, Nesting, Table
 from offpolicy.formats.text import Survey, reencoded, survey
 from offpolicy.support.errors import InputError
 
@@ -69,12 +69,19 @@ def read(file: File, columns: Columns, separators: str = SEPARATORS) -> Table:
         for i, name in enumerate(names)
         if name not in margins
     }
+    nesting = _nesting("".join(lines[first_line - 1 :]))
     has_amounts = currencies.shown_in(sample, columns)
-    table = replace(table, may_hold_amounts=has_amounts, has_plain_numbers=True)
+    table = replace(table, may_hold_amounts=has_amounts, has_plain_numbers=True, nesting=nesting)
     return with_plain_numbers(table, sample, columns, separator, seen)
 
 
 read_tabs = partial(read, separators="\t")
+
+
+def _nesting(text: str) -> Nesting:
+    if "{" not in text:
+        return "lists" if "[" in text else "plain"
+    return "lists of objects" if re.search(r"\[\s*\{", text) else "lists"
 
 
 def _scan_start(

@@ -24,6 +24,9 @@ def reading(table: Table) -> AbstractContextManager[None]:
 def explained(name: str, find_fault: Callable[[], str | None] | None = None) -> Iterator[None]:
     try:
         yield
+    except InputError as error:  # Polars appends its query to one that a check within it raised.
+        error.args = (str(error).partition("\n\nThis error occurred")[0],)
+        raise
     except OSError as error:
         raise InputError(f"Cannot read {name}: {error.strerror or _gist(error)}.") from error
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:

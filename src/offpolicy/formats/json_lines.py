@@ -12,7 +12,7 @@ from offpolicy.formats.file import BYTE_ORDER_MARK, File
 from offpolicy.formats.header import LABEL_ROLES, Columns, check_names, names_for
 from offpolicy.formats.json_faults import JSON_ERRORS, json_fault
 from offpolicy.formats.limits import MAX_NESTING
-from offpolicy.formats.table import LINE, Table
+from offpolicy.formats.table import LINE, Table, lists_objects
 from offpolicy.formats.text import reencoded, survey
 from offpolicy.support.errors import InputError
 from offpolicy.support.roles import plain_name
@@ -52,7 +52,8 @@ def read(file: File, columns: Columns) -> Table:
     frame = pl.scan_ndjson(_scannable(file), schema=_lossless(types, columns))
     if has_gaps:  # which Polars skips without counting
         frame = pl.concat([frame, lines.filter(~is_blank).select(LINE)], how="horizontal")
-    return Table(file.name, frame, size=seen.size, find_fault=partial(_find_fault, file))
+    table = Table(file.name, frame, size=seen.size, find_fault=partial(_find_fault, file))
+    return replace(table, nesting="lists of objects") if lists_objects(types) else table
 
 
 def _check_first_row(file: File) -> None:

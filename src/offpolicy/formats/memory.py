@@ -47,12 +47,12 @@ def are_rows(items: Sequence[object], columns: Columns) -> bool:
     """Whether these are a dict for each row, rather than dicts of arrays."""
     if not items or not isinstance(first := items[0], Mapping):
         return False
-    single = {str(key): _is_single(value) for key, value in first.items()}
+    single = {str(key): is_single(value) for key, value in first.items()}
     rewards = columns_for(["reward"], columns, single)
     return any(single[name] for name in rewards or single)
 
 
-def _is_single(value: object) -> bool:
+def is_single(value: object) -> bool:
     if isinstance(value, str | bytes) or getattr(value, "shape", None) == ():
         return True
     return not hasattr(value, "__len__")
@@ -98,8 +98,8 @@ def _shape_of_steps(shapes: Mapping[str, tuple[int, ...]], name: str) -> tuple[i
         steps = steps[:-1]  # Rewards as a column vector, beside wider observations.
     for key, shape in shapes.items():
         may_be_vector = ROLE_OF.get(plain_name(key)) in (None, "state", "action")
-        is_single = math.prod(shape[len(steps) :]) == 1
-        if len(steps) > 2 or shape[: len(steps)] != steps or not (is_single or may_be_vector):
+        is_plain = math.prod(shape[len(steps) :]) == 1
+        if len(steps) > 2 or shape[: len(steps)] != steps or not (is_plain or may_be_vector):
             found = ", ".join(f"{each} {its}" for each, its in shapes.items())
             raise InputError(
                 f"The arrays of {name} must have one shape, either [rows] or [episode, step], "

@@ -1,7 +1,7 @@
 """Whatever the user calls a log or a policy table, to tables."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ from offpolicy.formats.limits import MAX_POLICY_CELLS
 from offpolicy.formats.list_columns import with_observation_columns
 from offpolicy.formats.paths import expand
 from offpolicy.formats.recognition import FORMATS
+from offpolicy.formats.requests.names import may_be_requests, may_hold_lists, may_hold_requests
 from offpolicy.formats.rllib import one_hot, rewrites
 from offpolicy.formats.table import Table
 from offpolicy.formats.text import readable_start
@@ -34,13 +35,15 @@ def open_tables(
     format: str | None = None,
     columns: Columns | None = None,
     encoding: str | None = None,
+    is_needed: Callable[[str], bool] = lambda name: False,
 ) -> list[Table]:
     """A log's tables, one for each file or frame. Files are scanned, not read, where they can be.
 
     `source` is a path, glob, folder or URL, a frame, a dict of arrays, a library's data set, a
     list of these, or a list of row dicts. `format` is one of FORMATS; without it, each file's
     content decides. `columns` maps roles to the user's names, by which a header is found under its
-    title. `encoding` is that of the text files that are not UTF-8.
+    title. `encoding` is that of the text files that are not UTF-8. Where rows are requests
+    with lists in their cells, those that `is_needed` tells must be as long as the others.
     """
     check_fork()
     format, encoding, columns = _checked_format(format), checked_encoding(encoding), columns or {}
@@ -51,7 +54,7 @@ def open_tables(
         tables = [d3rlpy.from_episodes(episodes, "the log", columns)]
     elif transitions.are_transitions(sources[0], columns):
         tables = [transitions.from_dicts(sources, "the log", columns)]
-    elif memory.are_rows(sources, columns):
+    elif memory.are_rows(sources, columns) or _are_requests(source, columns):
         tables = [_from_memory(memory.from_rows(sources, "the log"), "the log", columns)]
     elif len(sources) == 1:
         tables = [_from_memory(sources[0], "the log", columns)]
@@ -59,8 +62,26 @@ def open_tables(
         numbered = enumerate(sources, 1)
         tables = [_from_memory(item, f"table {i} of the log", columns) for i, item in numbered]
     tables = [with_observation_columns(table, columns) for table in tables]
+    tables = [_with_item_rows(table, columns, is_needed) for table in tables]
     check_one_currency(tables, columns)
     return [with_plain_text_cells(table, columns) for table in tables]
+
+
+def _are_requests(source: Any, columns: Columns) -> bool:
+    first = source[0] if isinstance(source, list | tuple) else None
+    if not isinstance(first, Mapping) or not may_hold_lists(first, columns):
+        return False
+    from offpolicy.formats.requests import arrays
+
+    return arrays.is_request(first, columns)
+
+
+def _with_item_rows(table: Table, columns: Columns, is_needed: Callable[[str], bool]) -> Table:
+    if not may_hold_requests(table, columns):
+        return table
+    from offpolicy.formats.requests import rows
+
+    return rows.with_item_rows(table, columns, is_needed)
 
 
 def _checked_format(format: object) -> str | None:
@@ -153,5 +174,10 @@ def _from_memory(source: Any, name: str, columns: Columns) -> Table:
 
         return minari.from_dataset(source, name, columns)
     with explained(name):
+        if isinstance(source, Mapping) and may_be_requests(source, columns):
+            from offpolicy.formats.requests import arrays
+
+            if requests := arrays.as_requests(source, name, columns):
+                return requests
         table = Table(name, memory.lazy_frame(source, name), unit="row")
         return bandit_packages.as_open_bandit(table, required=False)

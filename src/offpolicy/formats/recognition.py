@@ -27,6 +27,8 @@ _READERS = {
     "npz": ("array_files", "read_npz"),
     "vw-cb": ("vw.text", "read_cb"),
     "vw-cb-adf": ("vw.text", "read_cb_adf"),
+    "vw-ccb": ("vw.slot_text", "read"),
+    "vw-slates": ("vw.slot_text", "read"),
     "vw-json": ("vw.json", "read"),
     "dsjson": ("vw.json", "read"),
     "rllib-json": ("rllib.batches", "read"),
@@ -61,7 +63,12 @@ _ZIP_HEADER = struct.Struct("<4s22xH2x")
 
 # JSON under a comment is still JSON, whose reader will say that it has none.
 _JSON = re.compile(rb'((#|//|```)[^\n]*\n\s*)*+(\{\s*["}]|\[\s*[{\]])')
-_RLLIB_JSON = re.compile(rb'"type"\s*:\s*"(Sample|MultiAgent)Batch"|"rewards"\s*:\s*\[')
+# A request with its slots' rewards is no batch of steps.
+_RLLIB_JSON = re.compile(
+    rb'"type"\s*:\s*"(Sample|MultiAgent)Batch"'
+    rb'|^(?!.*"((slot|draw|list)_probs?|positions?|shown\w*|candidates|request_?[iI]d)"\s*:)'
+    rb'.*"rewards"\s*:\s*\['
+)
 
 
 def read(file: File, format: str | None, columns: Columns) -> Table:

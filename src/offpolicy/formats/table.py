@@ -3,12 +3,14 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import polars as pl
 
 # A column of this name, where a reader adds one, holds each row's line in its file.
 LINE = "__line__"
+
+Nesting = Literal["plain", "lists", "lists of objects"]
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,12 @@ class Table:
     """False where the reader has seen the first rows, and no currency in them."""
     has_plain_numbers: bool = False
     """True where the reader has settled what the marks in 1.200 and 1,200 mean."""
+    nesting: Nesting | None = None
+    """The most that the text of its first cells may hold, where the reader has seen them."""
+    spread_rows: float | None = None
+    """About how many rows there are, where a typed file's own are requests with lists."""
+    plain_columns: frozenset[str] = frozenset()
+    """In such a file, those that held no lists. A reward among them is the request's outcome."""
     scan_start: Callable[[int], pl.LazyFrame] | None = None
     """Gives `frame` for the first so many lines alone, where that is quicker than its head."""
 
@@ -73,3 +81,8 @@ class Table:
             frame = frame.with_row_index(LINE, self.first_line)
         found = frame.filter(condition).select(LINE, column).head(1).collect(engine="streaming")
         return found.item(0, LINE), found.item(0, column)
+
+
+def lists_objects(types: pl.Schema) -> bool:
+    """Whether some column holds lists of structs."""
+    return any(isinstance(t, pl.List | pl.Array) and t.inner == pl.Struct for t in types.dtypes())

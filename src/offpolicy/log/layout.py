@@ -388,6 +388,9 @@ def _roles(table: Table, header: Sequence[str], columns: Columns) -> Roles:
             roles[role] = (*roles.get(role, ()), column)
     if "reward" in roles and not named.get("outcome"):
         roles.pop("outcome", None)  # Beside a reward, a column of that name is like any other.
+    if plain := tuple(name for name in roles.get("reward", ()) if name in table.plain_columns):
+        roles["outcome"] = (*roles.get("outcome", ()), *plain)
+        roles["reward"] = tuple(name for name in roles["reward"] if name not in plain)
     if outcomes := roles.get("outcome", ()):
         if both := set(outcomes).intersection(roles.get("reward", ())):
             raise InputError(f"{listing(sorted(both))} cannot be both a reward and an outcome.")

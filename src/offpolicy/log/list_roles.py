@@ -9,7 +9,7 @@ from offpolicy.support.roles import (
     REQUEST_NAMES,
     TARGET_KINDS,
     WRITTEN_LISTS,
-    plain_name,
+    joined_name,
 )
 
 PLACING_ROLES = ("position", "shown")
@@ -34,7 +34,7 @@ class Roles(NamedTuple):
 
 
 def spelled(names: Sequence[str], header: Sequence[str]) -> list[str]:
-    return [column for column in header if plain_name(column).replace("_", "") in names]
+    return [column for column in header if joined_name(column) in names]
 
 
 def with_list_roles(found: Roles, header: Sequence[str], log_name: str) -> Roles:

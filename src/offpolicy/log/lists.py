@@ -46,6 +46,7 @@ class Lists:
         kinds = [role for role in (*BEHAVIOR_KINDS, *TARGET_KINDS) if role in layout.roles]
         probabilities = {role: _probabilities(slots, role) for role in kinds}
         if actions is not None:
+            _check_actions(slots, actions)
             _check_candidates(slots, actions)
         rewards = {
             name: (_outcomes if name in layout.outcomes else _rewards)(slots, name, weightless)
@@ -165,7 +166,8 @@ def _check_one_slot(slots: Slots, role: str, plain: str) -> None:
             f"{naming(role, name)}. For that of this item given the slots before it, pass "
             f"{naming(f'{prefix}draw_prob', name)}. For that of the whole list, pass "
             f"{naming(f'{prefix}list_prob', name)}.{as_probabilities} If the policy comes from "
-            f"scores, pass --column {plain}= with nothing after the sign."
+            f"scores, pass --column {plain}= with nothing after the sign; and if the log holds no "
+            "lists, --column request= likewise."
         )
 
 
@@ -192,6 +194,11 @@ def _of_whole_lists(slots: Slots, role: str) -> Floats:
     return np.repeat(own, slots.lengths)
 
 
+def _check_actions(slots: Slots, actions: Labels) -> None:
+    if actions.keys.null_count() and len(slots.shown):
+        slots.rows.labels("action")
+
+
 def _check_candidates(slots: Slots, actions: Labels) -> None:
     """Refuse a candidate that is there twice. One item may well fill two slots."""
     requests, rows = slots.requests, slots.requests.rows
@@ -206,6 +213,7 @@ def _check_candidates(slots: Slots, actions: Labels) -> None:
     of_slots = layout.columns_of(*PLACING_ROLES, "reward", *BEHAVIOR_KINDS, *TARGET_KINDS)
     others = [name for name in layout.header if name in rows.frame and name not in of_slots]
     copied = equal_rows(rows, others, earlier, later)
+    copied &= actions.keys.is_not_null().to_numpy()[codes[later]]
     copied &= ~(slots.is_shown[earlier] & slots.is_shown[later])
     if copied.any():
         first, second = pairs[:, copied.argmax()].tolist()

@@ -123,6 +123,8 @@ class Log:
 
     @cached_property
     def actions(self) -> Labels:
+        if self.layout.has_lists and self.has("action"):
+            return _with_gaps(self.rows, "action")
         return self._labels("action")
 
     @cached_property
@@ -344,6 +346,19 @@ class Log:
             write_lists(self.to_polars(), self.arranged, self.lists, path)
         else:
             write_log(self.to_polars(), self.arranged, self.reward, self.endings, path)
+
+
+def _with_gaps(rows: Rows, role: str) -> Labels:
+    """Empty cells get a last key of null. Rows that pad a list, or stand for none, have them."""
+    column = rows.column(rows.layout.roles[role][0])
+    empty = column.fill_nan(None).is_null() if column.dtype.is_float() else column.is_null()
+    if not empty.any():
+        return rows.labels(role)
+    filled = np.flatnonzero(~empty.to_numpy())
+    own = rows.take(filled).labels(role) if len(filled) else Labels(filled, pl.Series(filled))
+    codes = np.full(len(rows), len(own.keys))
+    codes[filled] = own.codes
+    return Labels(codes, own.keys.extend_constant(None, 1))
 
 
 def id_numbers(ids: pl.Series) -> Array:

@@ -9,6 +9,7 @@ import polars as pl
 from offpolicy.formats import Table, collect, open_tables
 from offpolicy.log.layout import Columns, EpisodeIds, Layout, ReadOptions, traced
 from offpolicy.log.log import Log
+from offpolicy.log.patterns import matcher
 from offpolicy.log.tally import Tally
 from offpolicy.log.totals import check_total, files_to_add_up
 from offpolicy.log.unused.judging import Judged, judge
@@ -69,7 +70,11 @@ class OpenLog:
     @staticmethod
     def of(source: object, options: ReadOptions) -> "OpenLog":
         tables = open_tables(
-            source, format=options.format, columns=options.columns, encoding=options.encoding
+            source,
+            format=options.format,
+            columns=options.columns,
+            encoding=options.encoding,
+            is_needed=options.wanted or matcher(options.in_use),
         )
         judged = judge(tables, options)
         needed = judged.files.needed(options.wanted)

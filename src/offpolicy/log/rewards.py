@@ -72,7 +72,7 @@ def filled_cells(column: pl.Series) -> tuple[Ints, pl.Series]:
     """The rows whose cells hold a value, unlike null, NaN and NA; and those cells."""
     if (filled := _has_value(column)).all():
         return np.arange(len(column)), column
-    return filled.arg_true().to_numpy().astype(np.int64), column.filter(filled)
+    return np.flatnonzero(filled.to_numpy()), column.filter(filled)
 
 
 def _is_typed(column: pl.Series) -> bool:

@@ -79,6 +79,11 @@ def plain_name(name: object) -> str:
     return _plain(str(name))
 
 
+def joined_name(name: object) -> str:
+    """Without the marks between its words, so that requestId and request_id are one."""
+    return plain_name(name).replace("_", "")
+
+
 def in_counting_order(name: object) -> str:
     """A key that sorts obs_2 before obs_10."""
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(name))

@@ -10,11 +10,11 @@ from offpolicy.formats.table import LINE, Table
 from offpolicy.support.arrays import Array
 from offpolicy.support.errors import InputError
 
-OTHER_PROBLEMS = {
-    "ccb": "conditional contextual bandit (--ccb_explore_adf)",
-    "slates": "slates (--slates)",
-    "ca": "continuous-action (--cats)",
-}
+CONTINUOUS = "this is a Vowpal Wabbit continuous-action (--cats) log, which cannot be evaluated."
+TOUCHES = (
+    "the label touches the '|', so Vowpal Wabbit takes it for a tag and ignores it. "
+    "Put a space between them."
+)
 _COLUMNS = (LINE, "event", "action", "reward", "behavior_prob", "n_candidates", "sample_weight")
 # Packed, a row takes 56 bytes; as a tuple it would take five times that.
 _ROW = struct.Struct("qqqddqd")
@@ -33,11 +33,10 @@ class Label(NamedTuple):
     probability: float
 
 
-def other_problem(kind: str) -> LineError:
-    return LineError(
-        f"this is a Vowpal Wabbit {OTHER_PROBLEMS[kind]} log. Only contextual bandits with one "
-        "action for each event (--cb, --cb_adf) can be evaluated."
-    )
+def weight_of(pdrop: float) -> float:
+    if not 0 <= pdrop < 1:
+        raise LineError(f"pdrop is {pdrop}, which is not a probability.")
+    return 1 / (1 - pdrop)
 
 
 def parse_label(words: list[bytes]) -> Label | None:
@@ -51,7 +50,9 @@ def parse_label(words: list[bytes]) -> Label | None:
         except ValueError:
             values = []
         if len(values) != len(numbers) or len(values) > 2 or not action:
-            raise LineError(f"{_shown(word)} is not a label of the form action:cost:probability.")
+            raise LineError(
+                f"{shown_word(word)} is not a label of the form action:cost:probability."
+            )
         has_costs = has_costs or bool(values)
         if len(values) == 2:
             if label is not None:
@@ -65,7 +66,7 @@ def parse_label(words: list[bytes]) -> Label | None:
     return label
 
 
-def _shown(word: bytes) -> str:
+def shown_word(word: bytes) -> str:
     return repr(word[:60].decode(errors="replace"))
 
 

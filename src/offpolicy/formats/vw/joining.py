@@ -22,6 +22,8 @@ def as_one_log(tables: list[Table]) -> list[Table]:
         skipped += table.skipped
     if not filled:
         raise _nothing_to_evaluate(tables, events, skipped)
+    if any("n_candidates" in frame and frame["n_candidates"].null_count() for frame in frames):
+        frames = [frame.drop("n_candidates", strict=False) for frame in frames]
     most_actions = max(frame.select(pl.max("action")).item() for frame in frames)
     defaults = {"sample_weight": pl.lit(1.0), "n_candidates": pl.lit(most_actions, pl.Int64)}
     for name, default in defaults.items():

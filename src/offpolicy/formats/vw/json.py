@@ -8,13 +8,18 @@ from offpolicy.formats.file import File
 from offpolicy.formats.header import Columns
 from offpolicy.formats.json_faults import JSON_ERRORS, json_fault
 from offpolicy.formats.table import LINE, Table
-from offpolicy.formats.vw.events import Events, Label, LineError, other_problem, parse_label
+from offpolicy.formats.vw import slot_json
+from offpolicy.formats.vw.events import CONTINUOUS, Events, Label, LineError, parse_label, weight_of
 
 _ABSENT = msgspec.Raw()
 
 
 # VW reads the keys of a label in any letter case.
 LabelObject = dict[str, Any]
+
+
+class HasSlotsError(LineError):
+    """The event is a slate, or a conditional contextual bandit's."""
 
 
 class Candidate(msgspec.Struct, rename={"label": "_label"}, gc=False):
@@ -105,6 +110,8 @@ def read(file: File, columns: Columns) -> Table:
         try:
             _add_line(events, number, line)
         except LineError as error:
+            if isinstance(error, HasSlotsError) and not events.count:
+                return slot_json.read(file)
             raise events.fault(number, error) from None
     return events.table(by_position=_lists_candidates(events))
 
@@ -136,10 +143,9 @@ def _add_line(events: Events, number: int, line: bytes) -> None:
 def _candidates(event: Event) -> list[Candidate]:
     holder = event.context if isinstance(event.context, Context) and not event.multi else event
     if event.outcomes or event.slots or holder.slots:
-        # Slates have one cost for the whole event, where CCB has one for each slot.
-        raise other_problem("ccb" if event.cost is None else "slates")
+        raise HasSlotsError("this event has slots, unlike those before it.")
     if event.continuous:
-        raise other_problem("ca")
+        raise LineError(CONTINUOUS)
     return holder.multi or []
 
 
@@ -162,8 +168,6 @@ def _add_event(events: Events, line: int, event: Event, candidates: list[Candida
         position, (action, cost, probability) = labelled[0][0], label
     if probability is None:
         raise LineError("this event has a cost but no _label_probability.")
-    if not 0 <= event.pdrop < 1:
-        raise LineError(f"pdrop is {event.pdrop}, which is not a probability.")
     if candidates:
         if position is None or not 0 <= position < len(candidates):
             raise LineError(
@@ -175,7 +179,7 @@ def _add_event(events: Events, line: int, event: Event, candidates: list[Candida
         raise LineError("this event has a _labelIndex but no candidates in _multi.")
     elif not 1 <= action < 2**32:
         raise LineError("without _multi, the label needs an action numbered from 1.")
-    events.add(line, action, cost, probability, len(candidates), 1 / (1 - event.pdrop))
+    events.add(line, action, cost, probability, len(candidates), weight_of(event.pdrop))
 
 
 def _label(label: str | LabelObject) -> Label | None:

@@ -10,6 +10,7 @@ _JSON_KEY = re.compile(
 _OPENING = re.compile(
     rb"\s*(shared\s*$|shared( +[^\s|]+)?\s*\||(ccb|slates|ca) .*\||[-\d][^\s|,;]*( [^|,;]*)?\|)"
 )
+_SLOTS = re.compile(rb"(ccb|slates)\s+(shared|action|slot)(\s|\||$)")
 _LABEL = re.compile(rb"(?:^|\s)(\d+):[^\s:|]+:")
 
 
@@ -18,8 +19,10 @@ def is_json_log(head: bytes) -> bool:
 
 
 def text_format(head: bytes) -> str | None:
-    """'vw-cb' or 'vw-cb-adf' for the start of a file in VW's text format, else None."""
+    """The format's name for the start of a file in VW's text format, else None."""
     first = head.lstrip().partition(b"\n")[0]
+    if slots := _SLOTS.match(first):
+        return f"vw-{slots[1].decode()}"
     if not (first.startswith(b"|") or _OPENING.match(first)):
         return None
     paragraphs = [

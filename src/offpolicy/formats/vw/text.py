@@ -11,15 +11,19 @@ from offpolicy.formats.file import File
 from offpolicy.formats.header import Columns
 from offpolicy.formats.table import Table
 from offpolicy.formats.vw.events import (
-    OTHER_PROBLEMS,
+    CONTINUOUS,
+    TOUCHES,
     Events,
     Label,
     LineError,
-    other_problem,
     parse_label,
 )
 
-_OTHER_PROBLEMS = {kind.encode(): kind for kind in OTHER_PROBLEMS}
+_OTHER_PROBLEMS = {
+    b"ccb": "this is a conditional contextual bandit event. For those, pass --format vw-ccb.",
+    b"slates": "this is a slate. For those, pass --format vw-slates.",
+    b"ca": CONTINUOUS,
+}
 
 
 def read_cb(file: File, columns: Columns) -> Table:
@@ -108,16 +112,13 @@ def _label_words(line: bytes) -> list[bytes]:
     start, bar, _ = line.partition(b"|")
     words = start.split()
     if words and words[0] in _OTHER_PROBLEMS and (len(words) > 1 or start[-1:].isspace()):
-        raise other_problem(_OTHER_PROBLEMS[words[0]])
+        raise LineError(_OTHER_PROBLEMS[words[0]])
     if not bar and words[:1] != [b"shared"] and b":" not in start:
         raise LineError("this is not a Vowpal Wabbit example: it has neither label nor '|'.")
     if not words or words == [b"shared"]:
         return words
     if bar and not start[-1:].isspace():
         if words[-1].count(b":") == 2 and len(words) == 1:
-            raise LineError(
-                "the label touches the '|', so Vowpal Wabbit takes it for a tag and ignores it. "
-                "Put a space between them."
-            )
+            raise LineError(TOUCHES)
         return words[:-1]
     return words[:-1] if words[-1].startswith(b"'") else words

@@ -32,6 +32,8 @@ def settled_roles(sample: Sample, labels: list[str]) -> dict[str, str]:
         if plain_name(label) != "count":
             if _is_grouped(sample, label):
                 raise _refusal(sample.layout, label)
+        elif sample.layout.has_lists:  # It may as well count the request's candidates.
+            raise _refusal(sample.layout, label)
         elif sample.layout.has_episodes or _is_grouped(sample, label):
             return {"count": label}
         else:

@@ -86,6 +86,8 @@ def judge(tables: Sequence[Table], options: ReadOptions) -> Judged:
     files = Files.of(tables, options)
     if roles := requests.settled_roles(files):
         return judge(_with_roles(tables, roles), options)
+    if notes := requests.check(files):
+        files = replace(files, layout=replace(files.layout, notes=(*files.layout.notes, *notes)))
     layout = files.layout
     unused, types = _unused(layout, options), files.schemas[0]
     suspects = _suspects(files, unused)

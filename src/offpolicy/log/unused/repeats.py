@@ -1,9 +1,12 @@
 """Rows that were exported twice, as an unused id or timestamp shows."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from offpolicy.log.copies import Copies, equal_rows
 from offpolicy.log.layout import Layout
+from offpolicy.log.rows import Rows
 from offpolicy.log.unused import vocabulary
 from offpolicy.log.unused.names import Name
 from offpolicy.log.unused.sample import Column, Sample
@@ -13,9 +16,10 @@ _KEY_SHARE = 0.45
 
 
 def concerns(layout: Layout, name: Name) -> bool:
-    # In a list, a copy shows as a slot that is filled twice.
-    if layout.has_lists or not layout.is_open("step") or layout.options.one_step:
+    if not layout.is_open("step") or layout.options.one_step:
         return False
+    if layout.has_lists:
+        return name.is_clock or (name.is_id and not (name.is_person or name.is_thing))
     if layout.one_step or (layout.has_episodes and "time" in layout.roles):
         return False
     spell = name.is_id and name.head in vocabulary.SPELLS
@@ -23,10 +27,23 @@ def concerns(layout: Layout, name: Name) -> bool:
 
 
 def check(sample: Sample, columns: list[Column]) -> list[Column]:
+    if sample.layout.has_lists:
+        sample = _a_row_for_each_request(sample)
+        columns = [sample.column(column.label) for column in columns]
     keys = [column for column in columns if _may_be_key(sample, column)]
     for key in (*keys, *filter(None, [sample.role("time")])):
         _check_key(sample, key)
     return []
+
+
+def _a_row_for_each_request(sample: Sample) -> Sample:
+    """A copy under the same id fills a slot twice. One under a new id shows only in this."""
+    layout, ids = sample.layout, sample.layout.roles["episode"]
+    roles = {role: names for role, names in layout.roles.items() if role != "episode"}
+    header = tuple(name for name in layout.header if name not in ids)
+    rows = sample.rows.take(sample.starts).portable()
+    alone = replace(layout, roles=roles, header=header, has_lists=False)
+    return Sample(Rows(rows, alone), is_all=sample.is_all)
 
 
 def _may_be_key(sample: Sample, column: Column) -> bool:

@@ -190,11 +190,11 @@ class Column:
 class Sample:
     def __init__(self, rows: Rows, *, is_all: bool, has_whole_episodes: bool = False) -> None:
         self.layout, self.is_all = rows.layout, is_all
-        self._as_written, self._promised_whole = rows, has_whole_episodes
+        self.as_written, self._promised_whole = rows, has_whole_episodes
         self._columns: dict[str, Column] = {}
 
     def __len__(self) -> int:
-        return len(self._as_written)
+        return len(self.as_written)
 
     def column(self, label: str) -> Column:
         if label not in self._columns:
@@ -208,7 +208,7 @@ class Sample:
     @cached_property
     def rows(self) -> Rows:
         """Episode after episode, each in the order in which the log would be read."""
-        return self._as_written if self._order is None else self._as_written.take(self._order)
+        return self.as_written if self._order is None else self.as_written.take(self._order)
 
     @cached_property
     def episode(self) -> Ints:
@@ -273,7 +273,7 @@ class Sample:
 
     @cached_property
     def _episode_as_written(self) -> Ints:
-        rows, layout = self._as_written, self.layout
+        rows, layout = self.as_written, self.layout
         if not layout.has_episodes:
             return np.arange(len(rows))
         if layout.split_at_endings:
@@ -298,7 +298,7 @@ class Sample:
         ids = self._episode_as_written
         clock = np.zeros(len(ids))
         for name in self.layout.columns_of("step", "time")[:1]:
-            clock = next(iter(Column(name, self._as_written).clocks), clock)
+            clock = next(iter(Column(name, self.as_written).clocks), clock)
         goes_on = ids[1:] == ids[:-1]
         if not (goes_on & (clock[1:] < clock[:-1])).any():
             runs = np.sort(ids[np.append(True, ~goes_on)], kind="stable")

@@ -11,7 +11,7 @@ from offpolicy.support.errors import InputError
 
 # No two rows of one id have the same count. Chance must have given this many such pairs, so that
 # it gives none once in 160,000 logs; and a twentieth of them may be there, as copies.
-_LEAST_EXPECTED, _STRAYS = 12, 0.05
+LEAST_EXPECTED, STRAYS = 12, 0.05
 # Less will do if every id's rows lie together and count up from the same start: this many steps.
 _LEAST_STEPS = 4
 # The days of a week, the months, the hours and the minutes.
@@ -99,15 +99,22 @@ def _counts_within(group: Ints, count: Ints) -> bool:
     sizes, frequencies = np.bincount(group), np.bincount(count)
     if len(sizes) * len(frequencies) < len(group) / 2:
         return False  # There are too few counts to go round.
-    by_chance = _pairs(sizes) * _pairs(frequencies) / _pairs(np.array([len(group)]))
+    found, by_chance = collisions(group, count)
     goes_on = group[1:] == group[:-1]
-    if by_chance < _LEAST_EXPECTED:
+    if by_chance < LEAST_EXPECTED:
         together = np.count_nonzero(~goes_on) + 1 == len(sizes)
         in_turn = count[0] == 0 and (count[1:] == np.where(goes_on, count[:-1] + 1, 0)).all()
         return bool(together and in_turn and goes_on.sum() >= _LEAST_STEPS)
+    return found <= STRAYS * by_chance
+
+
+def collisions(group: Ints, count: Ints) -> tuple[float, float]:
+    """How many pairs of rows share both an id and a count, and how many would by chance."""
+    sizes, frequencies = np.bincount(group), np.bincount(count)
+    by_chance = _pairs(sizes) * _pairs(frequencies) / max(_pairs(np.array([len(group)])), 1)
     both = np.sort(group * len(frequencies) + count)
     bounds = np.flatnonzero(np.concatenate([[True], both[1:] != both[:-1], [True]]))
-    return _pairs(np.diff(bounds)) <= _STRAYS * by_chance
+    return _pairs(np.diff(bounds)), by_chance
 
 
 def _pairs(sizes: Ints) -> float:

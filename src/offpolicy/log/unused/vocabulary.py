@@ -50,6 +50,9 @@ THINGS = _words(
     deal bundle package service discount incentive notification strategy rule bucket cohort goods
     """
 )
+# Among those, what a ranked list may answer or fill.
+PAGES = _words("query page feed playlist widget placement batch")
+POSITIONS = _words("position pos slot rank ranking")
 DURATIONS = _words("days weeks months years hours minutes seconds")
 MEASURES = _words(
     """
