@@ -4,10 +4,13 @@ Over the rows whose action lies within a window beside the target's, Σ 1 / dens
 width times the rows whose range holds it. As the window narrows, that counts the supported rows.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 
+from offpolicy.diagnostics.standard_errors import error_of_sum
 from offpolicy.models.smoothing.gap_sums import EDGES, SIDE, GapSums
-from offpolicy.support.arrays import Floats, divide, ramp
+from offpolicy.support.arrays import Floats, Ints, divide, ramp
 
 # The widest window, in standard deviations of the behavior: a tenth of an even range. Wider ones
 # see smaller shortfalls, and more often reach past the range of a row that is supported.
@@ -18,6 +21,11 @@ _AT_ODDS = 2.5
 _CHANCE, _BEYOND_CHANCE = 2.5, 3.5
 # Every third edge makes windows that grow by about half.
 _STRIDE = 3
+# In standard errors: a window is taken to lie in every row's range up to the first shortfall of
+# weight, and a leak is shown from the second excess. It takes so many effective rows and groups.
+_HELD, _LEAKED = 1.0, 4.5
+_LEAST_ROWS, _LEAST_GROUPS = 100, 30
+_ROUNDING = 1e-9
 
 
 def unreached_share(sums: GapSums, exploration: float, *, clustered: bool) -> float:
@@ -27,7 +35,7 @@ def unreached_share(sums: GapSums, exploration: float, *, clustered: bool) -> fl
         return 0.0
     widest = max(int(np.searchsorted(EDGES, _WIDEST * exploration)) - 1, 1)
     ends = np.arange(widest, 0, -_STRIDE)[::-1]
-    weight, squares = sums.inward
+    weight, squares, _ = sums.inward
     # What a row near the target weighs: the noise of a window in which none happens to lie.
     near = slice(SIDE - widest, SIDE + widest)
     heavy = float(divide(squares[:, near].sum(), weight[:, near].sum()))
@@ -37,10 +45,38 @@ def unreached_share(sums: GapSums, exploration: float, *, clustered: bool) -> fl
             return 1.0
         nearest = filled[np.abs(filled - SIDE + 0.5).argmin()]
         heavy = squares[:, nearest].sum() / weight[:, nearest].sum()
-    sides = weight[:, SIDE:], weight[:, SIDE - 1 :: -1]
-    windows = (side.cumsum(axis=1)[:, ends - 1] / EDGES[ends] for side in sides)
+    windows = (each / EDGES[ends] for each in _windows(weight, ends))
     variances = heavy / EDGES[ends] / counts.sum()
     return min(_shortfall(each, counts, variances, clustered) for each in windows)
+
+
+def context_has_leaked(sums: GapSums) -> bool:
+    """Whether g0 has seen the action or its outcome, as through a feature that was recorded later.
+
+    If it has not, its weighted mean is its plain mean in any window that every row's range holds.
+    """
+    counts, levels = sums.inside
+    if np.count_nonzero(counts) < _LEAST_GROUPS:
+        return False
+    ends, level = np.arange(SIDE, 0, -_STRIDE), levels.sum() / counts.sum()
+    # A gap that is smaller than the mean's own error does no harm, however sure it is.
+    least_error = np.hypot.reduce(levels - level * counts) / counts.sum()
+    for weight, squares, weighted in _windows(sums.inward, ends):
+        total = weight.sum(axis=0)
+        rows = divide(total**2, squares.sum(axis=0))
+        is_held = (total / EDGES[ends] / counts.sum() - 1) * np.sqrt(rows) > -_HELD
+        excess = weighted - level * weight - np.outer(levels - level * counts, total / counts.sum())
+        errors = np.maximum(error_of_sum(excess, counts / counts.sum()), least_error * total)
+        is_off = np.abs(excess.sum(axis=0)) > _LEAKED * errors + _ROUNDING * total
+        if (is_off & is_held & (rows > _LEAST_ROWS)).any():
+            return True
+    return False
+
+
+def _windows(by_bin: Floats, ends: Ints) -> Iterator[Floats]:
+    """[..., window]: sums over so many bins from the target, above it and then below."""
+    for side in (by_bin[..., SIDE:], by_bin[..., SIDE - 1 :: -1]):
+        yield side.cumsum(axis=-1)[..., ends - 1]
 
 
 def _shortfall(windows: Floats, counts: Floats, variances: Floats, clustered: bool) -> float:

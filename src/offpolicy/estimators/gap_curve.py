@@ -1,6 +1,6 @@
 """The default answer for one continuous action in one step: a model, and a kernel on its residuals.
 
-    mean g0(x) + Ĝ(0) + Σ w K(u / h) (y − Ĝ(u)) / Σ w K(u / h)
+    mean g0(x) + Ĝ(0) + Σ w K(u / 3h) (y − Ĝ(u)) / Σ w K(u / 3h)
 
 g0 is the context's model, y what that leaves of a reward, and Ĝ the curve of y in the gap u. The
 curve carries a slope up to the edge of the logged range, where a kernel alone sees only one side.
@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from offpolicy.diagnostics.reach import unreached_share
+from offpolicy.diagnostics.reach import context_has_leaked, unreached_share
 from offpolicy.diagnostics.verdict import Doubt
 from offpolicy.estimators.approximation import Review
 from offpolicy.estimators.estimator import ResampledSums
@@ -32,9 +32,15 @@ from offpolicy.support.arrays import Floats
 
 # In units of the gap.
 _BANDWIDTHS = np.geomspace(0.01, 1.5, 45)
-# The bias is taken to be this many times as uncertain as the curve has it. The shapes' shares are
-# themselves noisy, which the replicates do not show. Tuned in the price study.
-_BIAS_STRETCH = 1.3
+# A chosen bandwidth leaves this many effective rows, if the log has them.
+_ENOUGH_ROWS = 150
+# Residuals have no slope or bend left, so they bear a kernel this many times as wide as rewards do.
+# At 1, the study's errors are about a fifth larger.
+_WIDER_ON_RESIDUALS = 3.0
+# The bias is taken to be this many times as uncertain as the curve has it, if that is smooth and if
+# it has a break. The shapes' shares are themselves noisy, which the replicates do not show, and a
+# break is seldom as simple as those that are tried. Tuned in the price study.
+_BIAS_STRETCH = 1.2, 2.6
 # With more of the target outside the log than this, there is no value.
 _NEARLY_ALL = 0.95
 _Q = "the context and the gap"
@@ -53,17 +59,17 @@ class _Fit:
 
     def best_bandwidth(self) -> float:
         """That at which a kernel on the rewards themselves has the least mean square error."""
-
-        def error(bandwidth: float) -> float:
-            weights = self.points.kernel(bandwidth)
-            bias, doubt = self.curve.bias(weights)
-            return float(bias**2 + doubt**2 + np.square(weights) @ self.points.reward_variances)
-
-        return float(min(_BANDWIDTHS, key=error))
+        kernels = np.array([self.points.kernel(each) for each in _BANDWIDTHS])
+        biases = np.array([self.curve.bias(each) for each in kernels])
+        errors = np.square(biases).sum(axis=1) + np.square(kernels) @ self.points.reward_variances
+        rows = 1 / (np.square(kernels) @ (1 / self.points.rows))
+        errors[rows < min(_ENOUGH_ROWS, rows.max() / 2)] = np.inf
+        return float(_BANDWIDTHS[errors.argmin()])
 
     def weights(self, bandwidth: float) -> Floats:
         """[point]: the curve at 0 and the kernel on its residuals, as one weighted sum."""
-        kernel, smoother = self.points.kernel(bandwidth), self.curve.smoother
+        kernel = self.points.kernel(_WIDER_ON_RESIDUALS * bandwidth, tempered=True)
+        smoother = self.curve.smoother
         return np.asarray(kernel + smoother[-1] - kernel @ smoother[:-1])
 
 
@@ -79,6 +85,9 @@ class CorrectedKernel:
     """Some targets lie within the range of the whole log, and outside that of their own row."""
     target: str
     gives_q: bool
+    has_leaked: bool
+    drops_features: bool = False
+    """A model that had them had leaked."""
 
     @staticmethod
     def of(
@@ -97,7 +106,15 @@ class CorrectedKernel:
         supported = float(sums.inside[0].sum()) / sums.count * (1 - unreached)
         unsupported = 0.0 if math.isclose(supported, 1) else 1 - supported
         return CorrectedKernel(
-            kernel, gatherer, sums.inside, unsupported, fit, unreached > 0, target, gives_q
+            kernel,
+            gatherer,
+            sums.inside,
+            unsupported,
+            fit,
+            unreached > 0,
+            target,
+            gives_q,
+            context_has_leaked(sums),
         )
 
     @property
@@ -144,13 +161,19 @@ class CorrectedKernel:
         influence += (levels - level * count) / count.sum()
         influence -= influence.sum() * count / count.sum()
         value = level + weights @ points.values
-        bias = _BIAS_STRETCH * np.hypot(*fit.curve.bias(weights))
+        bias = np.interp(fit.curve.broken, (0, 1), _BIAS_STRETCH) * np.hypot(*fit.curve.bias(weights))
         samples = value + bootstrap.totals(influence) + bias * bootstrap.normal(self.target)
         center, spread = self.gatherer.center, self.gatherer.spread
         unseen = Unseen(bootstrap.unseen.pseudo, 0.0)
         return Replicates(float(center + spread * value), center + spread * samples, unseen)
 
     def _doubts(self, own: Replicates, unsupported: float) -> Iterator[Doubt]:
+        if self.drops_features:
+            yield Doubt(
+                False,
+                "The features tell which action was taken, beyond the behavior's densities, so the "
+                "default does without them. Drop any feature that was recorded after the action.",
+            )
         if own.value is None:
             yield Doubt(
                 True,

@@ -41,43 +41,63 @@ class SmoothingPass:
 
     def fit(self, cases: Cases) -> dict[Key, Approximation]:
         found: dict[Key, Approximation] = {}
-        gatherers: dict[Key, Gatherer] = {}
+        single: dict[str, ScoredLog] = {}
         for key, scored, *_ in cases.in_sample(self._sample):
             if key.target not in self.plan.smoothed:
                 continue
             if self._sample.endings.longest == 1 and draws_of(scored.target).shape[1:] == (1, 1):
-                gatherers |= {
-                    key._replace(metric=name): each for name, each in self._gatherers(scored)
-                }
+                single[key.target] = scored
             elif kernel := self._kernel(scored):
                 found |= {key._replace(metric=name): kernel for name in scored.log.reward_names}
-        if not gatherers:
-            return found
-        options = self.plan.options
+        features = self.plan.options.features
+        corrected = self._corrected(cases, single, features)
+        if features and (
+            leaked := {
+                k.target for k, each in corrected.items() if each.has_leaked and k.segment is None
+            }
+        ):
+            again = self._corrected(cases, {name: single[name] for name in leaked}, ())
+            corrected |= {key: replace(each, drops_features=True) for key, each in again.items()}
+        return {**found, **corrected}
+
+    def _corrected(
+        self, cases: Cases, samples: Mapping[str, ScoredLog], features: tuple[str, ...]
+    ) -> dict[Key, CorrectedKernel]:
+        if not samples:
+            return {}
+        gatherers = {
+            Key(None, metric, target): gatherer
+            for target, scored in samples.items()
+            for metric, gatherer in self._gatherers(scored, features)
+        }
         by_case = cases.sum(partial(_gathered, gatherers))
         with one_blas_thread():
-            for key, totals in by_case.items():
-                if (sums := totals.by_name.get(_SUMS)) is not None and sums.count:
-                    found[key] = CorrectedKernel.of(
-                        gatherers[key._replace(segment=None)],
-                        sums,
-                        options.bandwidth,
-                        key.target,
-                        clustered=self._sample.log.clustered,
-                        gives_q=self._needs_own_q,
-                    )
-        return found
+            return {
+                key: CorrectedKernel.of(
+                    gatherers[key._replace(segment=None)],
+                    sums,
+                    self.plan.options.bandwidth,
+                    key.target,
+                    clustered=self._sample.log.clustered,
+                    gives_q=self._needs_own_q,
+                )
+                for key, totals in by_case.items()
+                if (sums := totals.by_name.get(_SUMS)) is not None and sums.count
+            }
 
-    def _gatherers(self, scored: ScoredLog) -> Iterator[tuple[str, Gatherer]]:
+    def _gatherers(
+        self, scored: ScoredLog, features: tuple[str, ...]
+    ) -> Iterator[tuple[str, Gatherer]]:
         options, scale = self.plan.options, GapScale.of(scored)
         for metric, reward in scored.log.rewards.items():
             context = None
             with suppress(TooFewToFit):
                 of_metric = replace(scored, reward=reward)
                 context = ContextModel.fit(
-                    of_metric, scale, options.features, options.learner, options.seed
+                    of_metric, scale, features, options.learner, options.seed
                 )
-            center, spread = reward.mean(dtype=np.float64), reward.std(dtype=np.float64)
+            center = reward.mean(dtype=np.float64)
+            spread = np.abs(reward - np.median(reward)).mean(dtype=np.float64)
             yield (
                 metric,
                 Gatherer(scale, self._extent, context, float(center), float(spread) or 1.0),

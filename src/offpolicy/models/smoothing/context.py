@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
-from scipy.linalg import solve
 
 from offpolicy.log.log import Log
 from offpolicy.models.clocks import Clocks
@@ -28,13 +27,15 @@ from offpolicy.scoring.scored_log import ScoredLog
 from offpolicy.support.arrays import Array, Floats
 from offpolicy.support.threads import one_blas_thread, spans
 
-# The target's action enters by straight pieces between these quantiles of it.
+# The target's action enters by a cubic, and straight pieces between these quantiles of it.
 _KNOTS = np.array([0.005, 0.1, 0.3, 0.5, 0.7, 0.9, 0.995])
-_GAP_KNOTS = np.linspace(-2, 2, 9)
+# The cubic's columns are this large beside the pieces, so the penalty falls mostly on those.
+_CUBIC_SIZE = 3.0
+_GAP_KNOTS = np.linspace(-2.5, 2.5, 11)
 # Gaps count as no larger than this. Rows count in the fit by a Gaussian kernel this wide.
 _FARTHEST_GAP, _REACH = 2.5, 1.5
-# The ridge penalty, in rows. It matters only in small logs, and to rare categories.
-_PENALTY = 10.0
+# Ridge penalties, in rows, among which generalized cross-validation chooses.
+_PENALTIES = np.geomspace(0.1, 1e5, 13)
 # Only so many columns get slopes of their own, since time goes with the square of their number.
 _MOST_SLOPES = 64
 # Trees fitted to fewer rows than this add more noise than they explain.
@@ -61,7 +62,9 @@ class _Basis:
 
     def columns(self, states: Array, target: Floats) -> Floats:
         """[row, column], with a mean of 0."""
-        return np.asarray(np.hstack([_ramps(target, self.knots), states]) - self.center)
+        # A target that is clipped piles up at its bounds, in rows unlike those just inside them.
+        piles = target <= self.knots[0], target >= self.knots[-1]
+        return np.asarray(np.column_stack([_curves(target, self.knots), *piles, states]) - self.center)
 
 
 @dataclass(frozen=True)
@@ -136,7 +139,7 @@ def _linear(
     """The fit, and its residuals."""
     width, sloped = columns.shape[1], columns[:, :_MOST_SLOPES]
     by_gap = sloped * gaps[:, None]
-    curve = _ramps(gaps, _GAP_KNOTS) - _ramps(np.zeros(1), _GAP_KNOTS)
+    curve = _curves(gaps, _GAP_KNOTS) - _curves(np.zeros(1), _GAP_KNOTS)
     design = np.hstack([columns, by_gap, by_gap * gaps[:, None], curve])
     level, found = _ridge(design, reward, weights)
     slopes = np.zeros((width, 4))
@@ -151,14 +154,21 @@ def _ridge(design: Floats, y: Floats, weights: Floats) -> tuple[float, Floats]:
     center, mean = weights @ design / weights.sum(), weights @ y / weights.sum()
     roots = np.sqrt(weights)
     scaled = (design - center) * roots[:, None]
-    products = scaled.T @ scaled + _PENALTY * np.eye(len(center))
-    slopes = solve(products, scaled.T @ (roots * (y - mean)), assume_a="pos")
+    sizes, axes = np.linalg.eigh(scaled.T @ scaled)
+    sizes, y = sizes.clip(0), roots * (y - mean)
+    along = axes.T @ (scaled.T @ y)
+    shrunk = 1 / (sizes + _PENALTIES[:, None])
+    left = y @ y - (shrunk * (2 - shrunk * sizes)) @ np.square(along)
+    freedom = np.maximum(weights.sum() ** 2 / (weights @ weights) - shrunk @ sizes, 1.0)
+    slopes = axes @ (shrunk[np.argmin(left / np.square(freedom))] * along)
     return float(mean - center @ slopes), slopes
 
 
-def _ramps(values: Floats, knots: Floats) -> Floats:
-    """[row, piece]: each rises from −1 to 1 between two knots."""
-    return np.asarray(2 * ((values[:, None] - knots[:-1]) / np.diff(knots)).clip(0, 1) - 1)
+def _curves(values: Floats, knots: Floats) -> Floats:
+    """[row, column]: a ramp between each two knots, and powers. All are level beyond the ends."""
+    ramps = ((values[:, None] - knots[:-1]) / np.diff(knots)).clip(0, 1)
+    z = (2 * (values - knots[0]) / (np.ptp(knots) or 1.0) - 1).clip(-1, 1)
+    return np.column_stack([ramps, *(_CUBIC_SIZE * each for each in (z, z * z, z * z * z))])
 
 
 def _inputs(code: StateCode, log: Log, states: Array, target: Floats) -> Inputs:

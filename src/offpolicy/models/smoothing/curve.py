@@ -16,9 +16,9 @@ from offpolicy.support.arrays import Floats
 # In units of the gap: over what distance a smooth shape changes, and a rough one; with the priors.
 _SMOOTH = {0.25: 0.02, 0.5: 0.06, 1.0: 0.17, 2.0: 0.25, 4.0: 0.25, 8.0: 0.15}
 _ROUGH = {1.0: 0.03, 4.0: 0.07}
-# How far a shape varies, and how large a break is, in standard deviations of the reward.
+# How far a shape varies, and how large a break is, in units of the rewards' spread.
 _AMPLITUDES = np.array([0.1, 0.3, 1.0, 3.0, 10.0])
-_BREAK_SIZES = np.array([0.15, 0.5, 1.5])
+_BREAK_SIZES = np.array([0.2, 0.8, 3.0])
 # The priors of breaks. A target that was optimized often sits right on one.
 _KINK_ANYWHERE, _KINK_AT_TARGET = 0.12, 0.08
 _JUMP_ANYWHERE, _JUMP_AT_TARGET = 0.08, 0.02
@@ -34,10 +34,12 @@ class Curve:
     covariance: Floats
     smoother: Floats
     """[point, fitted point]: the mean is this times the fitted values. Each line sums to 1."""
+    broken: float
+    """The probability of a kink, a jump or a peak."""
 
     @staticmethod
     def fit(gaps: Floats, values: Floats, variances: Floats) -> "Curve":
-        """From ascending gaps, and values in standard deviations of the reward."""
+        """From ascending gaps, and values in units of the rewards' spread."""
         points = np.append(gaps, 0.0)
         pooled = (1 / variances) / (1 / variances).sum()
         y = values - pooled @ values
@@ -67,7 +69,7 @@ class Curve:
         apart = (smoother @ y)[:, None] + size[..., None] * unexplained - blended @ y
         within = np.tensordot(of_shape, covariance, 1) + summed(loose, unexplained, unexplained)
         blended += np.outer(1 - blended.sum(axis=1), pooled)
-        return Curve(blended @ values, within + summed(shares, apart, apart), blended)
+        return Curve(blended @ values, within + summed(shares, apart, apart), blended, float(shares[:, 1:].sum()))
 
     def bias(self, weights: Floats) -> tuple[float, float]:
         """The mean and standard deviation of what these weights on the points add to the truth."""

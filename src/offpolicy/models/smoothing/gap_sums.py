@@ -47,8 +47,8 @@ class GapSums:
     rewards: Floats
     """[2, bin]: Σw²·r and Σw²·r², with r taken from `Gatherer.center`."""
     inward: Floats
-    """[2, group, bin]: Σw and Σw², with each gap's sign turned so that the behavior mostly acts
-    above 0. A target at either edge of a row's range then has logged actions just above it."""
+    """[3, group, bin]: Σw, Σw² and Σw·g0, with each gap's sign turned so that the behavior mostly
+    acts above 0. A target at either edge of a row's range then has logged actions just above it."""
 
     def __add__(self, other: "GapSums") -> "GapSums":
         return GapSums(*map(operator.add, vars(self).values(), vars(other).values()))
@@ -62,7 +62,8 @@ class Gatherer:
     """None in a log that is too small for one."""
     center: float
     spread: float
-    """Rewards are summed as so many of these from the center, which keeps their digits."""
+    """The rewards' mean distance from their median. They are summed as so many of these from the
+    center. Where few buy, that is about the mean reward, on whose scale a curve varies."""
 
     def explained(self, scored: ScoredLog) -> Explained:
         if self.context is not None:
@@ -93,6 +94,10 @@ class Gatherer:
             else:
                 spread_out = gaps
             turned = _bins(np.where(explained.usual_gap[rows] < 0, -spread_out, spread_out))
+            inward = _by_group(group, turned, weights, squared, weights * level)
+            # Beside an edge, a row also stands for the gap on the other side, which it cannot have.
+            times = 1 + self.extent.outside((2 * target[rows] - logged[rows])[:, None, None])
+            weights, squared = weights * times, squared * times * times
             by_y = squared * y
             by_square = by_y * y
             return GapSums(
@@ -102,7 +107,7 @@ class Gatherer:
                 _by_bin(bins, squared, by_y, by_square, by_square * y, by_square * y * y),
                 _by_bin(bins, weights * gaps.clip(-EDGES[-1], EDGES[-1]))[0],
                 _by_bin(bins, squared * reward, squared * reward * reward),
-                _by_group(group, turned, weights, squared),
+                inward,
             )
 
         return reduce(operator.add, scored.over_units(of_block))

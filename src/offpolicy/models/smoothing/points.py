@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import softmax
 
 from offpolicy.models.smoothing.gap_sums import SIDE, GapSums
 from offpolicy.support.arrays import Floats, divide
@@ -15,6 +16,7 @@ _ROWS_PER_KURTOSIS, _LEAST_POINTS = 4, 8
 _ROWS_FOR_OWN_VARIANCE = 30
 # In the reward's variance. It keeps the fit's matrices well conditioned where there is no noise.
 _LEAST_VARIANCE = 1e-8
+_NARROWEST = 1e-9
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,8 @@ class Points:
     """[group, point]: Σw·y."""
     levels: Floats
     """[group, point]: Σw·g0."""
+    rows: Floats
+    """How many each has in effect."""
     variances: Floats
     """Of their values."""
     reward_variances: Floats
@@ -66,16 +70,27 @@ class Points:
             weight,
             weighted,
             levels,
+            rows,
             inflation * noise + _LEAST_VARIANCE,
             inflation * variances(*(sums.rewards @ joined)) + _LEAST_VARIANCE,
         )
 
-    def kernel(self, bandwidth: float) -> Floats:
-        """[point]: its share of a Gaussian kernel's weight."""
+    def kernel(self, bandwidth: float, *, tempered: bool = False) -> Floats:
+        """[point]: its share of a Gaussian kernel's weight.
+
+        A tempered one also falls as the behavior thins out, or the tails of normal logging would
+        outweigh all. It does so by a smooth function of the gap, which adds no bias.
+        """
         squares = np.square(self.gaps)
-        exponents = (squares - squares.min()) / max(bandwidth, _LEAST_VARIANCE) / bandwidth
-        weights = self.weight.sum(axis=0) * np.exp(-exponents / 2)
-        return np.asarray(weights / weights.sum())
+        exponents = (
+            (squares - squares.min()) / max(bandwidth, _NARROWEST) / max(bandwidth, _NARROWEST)
+        )
+        logarithms = np.log(self.weight.sum(axis=0))
+        if tempered:
+            roots, powers = np.sqrt(self.rows), np.vander(self.gaps, 3)
+            heaviness = logarithms - np.log(self.rows)
+            logarithms -= powers @ np.linalg.lstsq(powers * roots[:, None], heaviness * roots)[0]
+        return np.asarray(softmax(logarithms - exponents / 2))
 
 
 def _kurtosis(squares: Floats, rows: Floats) -> float:
