@@ -1,6 +1,6 @@
 """Deterministic prices, bids and doses: the default against obp's best kernel estimator.
 
-python benchmarks/study_prices.py [--logs 40] [--part errors|agreement|support|doses|speed]
+python benchmarks/study_prices.py [--logs 30] [--part errors|agreement|support|doses|speed]
 """
 
 import argparse
@@ -9,6 +9,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from unittest import mock
 
 import lightgbm
 import numpy as np
@@ -24,6 +25,9 @@ SIZES = (2000, 20_000)
 # Times the root mean square gap between the logged action and the target's.
 BANDWIDTHS = np.geomspace(0.01, 4, 24)
 TREES = {"num_leaves": 15, "max_bin": 63, "num_threads": 1, "verbosity": -1}
+
+# This spares the fit for the estimate called `model`, which is most of the time with features.
+without_model = mock.patch("offpolicy.evaluation.feature_pass.FeaturePass.fit", lambda *_: {})
 
 
 def evaluate(log, features=None, **options):
@@ -66,10 +70,11 @@ def judged(results, truth):
     return error, covered.mean(), reliable.mean(), (reliable & ~covered).mean(), width
 
 
+@without_model
 def errors(count):
     header = ["World", "2,000 rows", "with features", "20,000", "with features", "obp's best"]
     header += ["Covered", "Reliable", "and missed", "Width"]
-    for worlds in (TUNED, ASIDE):
+    for worlds in (ASIDE, TUNED):
         rows, every = [], []
         for world in worlds:
             cells, names = [], set()
@@ -106,6 +111,7 @@ def agreement(count):
     print_table(peer_kernels.NAMES, [[f"{each:.0e}" for each in largest]])
 
 
+@without_model
 def support(count):
     """Prices are logged within 20% of the list price, so each row has its own range."""
     targets = {
@@ -181,7 +187,7 @@ def speed(count):
 if __name__ == "__main__":
     parts = {each.__name__: each for each in (errors, agreement, support, doses, speed)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--logs", type=int, default=40, help="With features, half as many.")
+    parser.add_argument("--logs", type=int, default=30, help="With features, half as many.")
     parser.add_argument("--part", choices=parts, action="append")
     asked = parser.parse_args()
     for part in asked.part or parts:

@@ -18,7 +18,7 @@ _WIDEST = 0.35
 # A window is too wide once a narrower one differs from it by this many standard errors.
 _AT_ODDS = 2.5
 # In standard errors: where a shortfall begins to count, and counts fully. Many windows are tried.
-_CHANCE, _BEYOND_CHANCE = 2.5, 3.5
+_CHANCE, _BEYOND_CHANCE = 2.75, 3.5
 # Every third edge makes windows that grow by about half.
 _STRIDE = 3
 # In standard errors: a window is taken to lie in every row's range up to the first shortfall of
@@ -30,24 +30,28 @@ _ROUNDING = 1e-9
 
 def unreached_share(sums: GapSums, exploration: float, *, clustered: bool) -> float:
     """Of the rows whose target lies within the range of the whole log."""
-    counts = sums.inside[0]
-    if not counts.any():
-        return 0.0
     widest = max(int(np.searchsorted(EDGES, _WIDEST * exploration)) - 1, 1)
     ends = np.arange(widest, 0, -_STRIDE)[::-1]
-    weight, squares, _ = sums.inward
-    # What a row near the target weighs: the noise of a window in which none happens to lie.
-    near = slice(SIDE - widest, SIDE + widest)
-    heavy = float(divide(squares[:, near].sum(), weight[:, near].sum()))
-    if not heavy:
-        filled = np.flatnonzero(weight.any(axis=0))
-        if not len(filled):
-            return 1.0
-        nearest = filled[np.abs(filled - SIDE + 0.5).argmin()]
-        heavy = squares[:, nearest].sum() / weight[:, nearest].sum()
-    windows = (each / EDGES[ends] for each in _windows(weight, ends))
-    variances = heavy / EDGES[ends] / counts.sum()
-    return min(_shortfall(each, counts, variances, clustered) for each in windows)
+    if not (heavy := _typical_weight(*sums.inward[0, :2].sum(axis=1), widest)):
+        return 1.0
+    shares = [0.0]
+    for counts, (weight, squares, _) in zip(sums.fringe_counts, sums.inward, strict=True):
+        if counts.any():
+            own = _typical_weight(weight.sum(axis=0), squares.sum(axis=0), widest)
+            variances = max(own, heavy) / EDGES[ends] / counts.sum()
+            windows = (each / EDGES[ends] for each in _windows(weight, ends))
+            shortfall = min(_shortfall(each, counts, variances, clustered) for each in windows)
+            shares.append(shortfall * float(counts.sum() / sums.fringe_counts[0].sum()))
+    return max(shares)
+
+
+def _typical_weight(weight: Floats, squares: Floats, widest: int) -> float:
+    """Of a row near the target, or the nearest: it gives the noise of a window that has none."""
+    if not len(filled := np.flatnonzero(weight)):
+        return 0.0
+    distances = np.abs(filled - SIDE + 0.5)
+    near = filled[distances <= max(widest, distances.min())]
+    return float(squares[near].sum() / weight[near].sum())
 
 
 def context_has_leaked(sums: GapSums) -> bool:
@@ -61,7 +65,7 @@ def context_has_leaked(sums: GapSums) -> bool:
     ends, level = np.arange(SIDE, 0, -_STRIDE), levels.sum() / counts.sum()
     # A gap that is smaller than the mean's own error does no harm, however sure it is.
     least_error = np.hypot.reduce(levels - level * counts) / counts.sum()
-    for weight, squares, weighted in _windows(sums.inward, ends):
+    for weight, squares, weighted in _windows(sums.inward[0], ends):
         total = weight.sum(axis=0)
         rows = divide(total**2, squares.sum(axis=0))
         is_held = (total / EDGES[ends] / counts.sum() - 1) * np.sqrt(rows) > -_HELD

@@ -143,7 +143,7 @@ class CorrectedKernel:
             own_basis,
             unsupported,
             doubts=tuple(self._doubts(own, unsupported)),
-            notes=tuple(self.kernel.notes),
+            notes=(self.kernel.note,),
             bandwidth=self.kernel.bandwidth,
         )
 
@@ -161,7 +161,9 @@ class CorrectedKernel:
         influence += (levels - level * count) / count.sum()
         influence -= influence.sum() * count / count.sum()
         value = level + weights @ points.values
-        bias = np.interp(fit.curve.broken, (0, 1), _BIAS_STRETCH) * np.hypot(*fit.curve.bias(weights))
+        bias = np.interp(fit.curve.broken, (0, 1), _BIAS_STRETCH) * np.hypot(
+            *fit.curve.bias(weights)
+        )
         samples = value + bootstrap.totals(influence) + bias * bootstrap.normal(self.target)
         center, spread = self.gatherer.center, self.gatherer.spread
         unseen = Unseen(bootstrap.unseen.pseudo, 0.0)

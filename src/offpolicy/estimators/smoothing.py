@@ -1,15 +1,15 @@
 """Kernel weights for a target that names its continuous actions, and the bias that they bring."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from offpolicy.diagnostics.verdict import Doubt
 from offpolicy.estimators.approximation import Review
+from offpolicy.estimators.doubly_robust import RESIDUALS, WDR, wdr
 from offpolicy.estimators.estimator import ResampledSums
 from offpolicy.estimators.importance import wpdis
 from offpolicy.intervals.bootstrap import Replicates
@@ -17,7 +17,8 @@ from offpolicy.models.smoothing.extent import Extent
 from offpolicy.scoring.kernel import draws_of, smoothed
 from offpolicy.scoring.scored_log import ScoredBlock, ScoredLog
 from offpolicy.sums.accumulator import Accumulator, Totals
-from offpolicy.sums.steps import REWARDS, StepSums, sum_stream
+from offpolicy.sums.endings import ENDINGS
+from offpolicy.sums.steps import REWARDS
 from offpolicy.support.arrays import Floats
 
 # The bias is judged by how far the estimate moves under a kernel this many times as wide. Where the
@@ -54,16 +55,17 @@ class Kernel:
         )
 
     def review(self, sums: ResampledSums) -> Review:
-        wider = replace(sums, totals=Totals({REWARDS.name: sums.totals[self._under_wider]}))
-        narrow, wide = wpdis(sums), wpdis(wider)
-        bias = np.zeros(len(narrow.samples))
-        if narrow.value is not None and wide.value is not None:
-            bias = (wide.samples - narrow.samples) / (_WIDER - 1)
+        wider, own = replace(sums, totals=sums.totals[self._under_wider]), None
+        # In episodes, `auto` weighs the model's own value. In one step, it would pass over Q.
+        if RESIDUALS in sums.totals and sums.totals[ENDINGS].longest == 1:
+            own = _allowing_for_bias(wdr, sums, wider)(wdr(sums))
         return Review(
-            partial(_from_none_to_all, bias, sums.bootstrap.normal("smoothing") > 0),
+            _allowing_for_bias(wpdis, sums, wider),
             f"{self.described} The interval allows for the bias that a wider one shows.",
+            own,
+            f"It relies on {WDR.title} alone.",
             doubts=(_UNCORRECTED,),
-            notes=tuple(self.notes),
+            notes=(self.note,),
             bandwidth=self.bandwidth,
         )
 
@@ -80,20 +82,29 @@ class Kernel:
         return f"The target is smoothed by a Gaussian kernel of bandwidth {widths}, {source}."
 
     @property
-    def notes(self) -> Iterator[str]:
-        yield f"The logged actions run from {self.extent}."
+    def note(self) -> str:
+        return f"The logged actions run from {self.extent}."
 
     @property
-    def _under_wider(self) -> Accumulator[StepSums]:
-        return Accumulator("rewards under a wider kernel", self._rewards_under_wider)
+    def _under_wider(self) -> Accumulator[Totals]:
+        return Accumulator("under a wider kernel", self._sum_under_wider)
 
-    def _rewards_under_wider(self, block: ScoredBlock) -> StepSums:
+    def _sum_under_wider(self, block: ScoredBlock) -> Totals:
         scored = block.scored
         target = smoothed(scored.target, scored.log, _WIDER * self.bandwidths)
         ratio, levels = scored.weighting(target, scored.behavior, block.rows)
-        return sum_stream(replace(block, ratio=ratio, levels=levels), block.reward)[0]
+        wider = replace(block, ratio=ratio, levels=levels)
+        wanted = (REWARDS, RESIDUALS) if scored.q_model else (REWARDS,)
+        return Totals({each.name: each.of_block(wider) for each in wanted if each.of_block})
 
 
-def _from_none_to_all(bias: Floats, corrected: Any, estimate: Replicates) -> Replicates:
+def _allowing_for_bias(
+    judge: Callable[[ResampledSums], Replicates], sums: ResampledSums, wider: ResampledSums
+) -> Callable[[Replicates], Replicates]:
     """Half of the replicates are corrected for the bias, so the interval holds both answers."""
-    return replace(estimate, samples=estimate.samples - np.where(corrected, bias, 0.0))
+    narrow, wide = judge(sums), judge(wider)
+    if narrow.value is None or wide.value is None:
+        return lambda estimate: estimate
+    bias = (wide.samples - narrow.samples) / (_WIDER - 1)
+    corrections = np.where(sums.bootstrap.normal("smoothing") > 0, bias, 0.0)
+    return lambda estimate: replace(estimate, samples=estimate.samples - corrections)

@@ -90,18 +90,10 @@ class SmoothingPass:
     ) -> Iterator[tuple[str, Gatherer]]:
         options, scale = self.plan.options, GapScale.of(scored)
         for metric, reward in scored.log.rewards.items():
-            context = None
+            sample, context = replace(scored, reward=reward), None
             with suppress(TooFewToFit):
-                of_metric = replace(scored, reward=reward)
-                context = ContextModel.fit(
-                    of_metric, scale, features, options.learner, options.seed
-                )
-            center = reward.mean(dtype=np.float64)
-            spread = np.abs(reward - np.median(reward)).mean(dtype=np.float64)
-            yield (
-                metric,
-                Gatherer(scale, self._extent, context, float(center), float(spread) or 1.0),
-            )
+                context = ContextModel.fit(sample, scale, features, options.learner, options.seed)
+            yield metric, Gatherer.of(sample, scale, self._extent, context)
 
     def _kernel(self, scored: ScoredLog) -> Kernel | None:
         """By Scott's rule: the gaps' size times n^(−1 / (4 + dimensions))."""

@@ -64,7 +64,9 @@ class _Basis:
         """[row, column], with a mean of 0."""
         # A target that is clipped piles up at its bounds, in rows unlike those just inside them.
         piles = target <= self.knots[0], target >= self.knots[-1]
-        return np.asarray(np.column_stack([_curves(target, self.knots), *piles, states]) - self.center)
+        return np.asarray(
+            np.column_stack([_curves(target, self.knots), *piles, states]) - self.center
+        )
 
 
 @dataclass(frozen=True)
@@ -116,6 +118,12 @@ class ContextModel:
         with one_blas_thread():
             fits = tuple(over_folds(fit_fold, folds, learner))
         return ContextModel(scale, basis, FoldMap.of_groups(group, seed), fits)
+
+    def usual_sizes(self, sample: ScoredLog, shares: Floats) -> list[float]:
+        """Quantiles of the usual gap's size."""
+        linear = replace(self, fits=tuple(replace(fit, rest=None) for fit in self.fits))
+        sizes = np.abs(linear.explained(sample).usual_gap)
+        return [float(each) for each in np.quantile(sizes, shares)]
 
     def explained(self, scored: ScoredLog) -> Explained:
         log, (logged, target) = scored.log, amounts_of(scored)

@@ -55,21 +55,26 @@ class Curve:
 
         # A break is one more term, whose size has a normal prior and so a normal posterior.
         readings = breaks[:, :-1] @ precision  # [s, b, p]
-        size_variance = 1 / (1 + np.maximum((readings * breaks[:, :-1]).sum(axis=2), 0))
+        information = np.maximum((readings * breaks[:, :-1]).sum(axis=2), 0)
+        prior_variance = np.square(_BREAK_SIZES)[:, None, None]
+        size_variance = 1 / (1 / prior_variance + information)  # [prior size, s, b]
         size = size_variance * (readings @ y)
-        gain = (size**2 / size_variance + np.log(size_variance)) / 2
-        shares = softmax(evidence[:, None] + np.log(break_priors) + gain)  # [s, b]
+        gain = (size**2 / size_variance + np.log(size_variance / prior_variance)) / 2
+        shares = softmax(evidence[:, None] + np.log(break_priors) + gain)
         unexplained = breaks - breaks[:, :-1] @ smoother.mT  # [s, b, p]
 
-        def summed(weights: Floats, left: Floats, right: Floats) -> Floats:
-            return np.tensordot(weights[..., None] * left, right, ((0, 1), (0, 1)))
+        def by_unexplained(weights: Floats, other: Floats) -> Floats:
+            weighted = (shares * weights).sum(axis=0)[..., None] * unexplained
+            return np.tensordot(weighted, other, ((0, 1), (0, 1)))
 
-        of_shape, loose = shares.sum(axis=1), shares * size_variance
-        blended = np.tensordot(of_shape, smoother, 1) + summed(loose, unexplained, readings)
-        apart = (smoother @ y)[:, None] + size[..., None] * unexplained - blended @ y
-        within = np.tensordot(of_shape, covariance, 1) + summed(loose, unexplained, unexplained)
+        of_shape = shares.sum(axis=(0, 2))
+        blended = np.tensordot(of_shape, smoother, 1) + by_unexplained(size_variance, readings)
+        apart = smoother @ y - blended @ y
+        cross = np.einsum("sb,sbp->ps", (shares * size).sum(axis=0), unexplained) @ apart
+        covariance = np.tensordot(of_shape, covariance, 1) + (apart.T * of_shape) @ apart
+        covariance += cross + cross.T + by_unexplained(size_variance + size**2, unexplained)
         blended += np.outer(1 - blended.sum(axis=1), pooled)
-        return Curve(blended @ values, within + summed(shares, apart, apart), blended, float(shares[:, 1:].sum()))
+        return Curve(blended @ values, covariance, blended, float(shares[:, :, 1:].sum()))
 
     def bias(self, weights: Floats) -> tuple[float, float]:
         """The mean and standard deviation of what these weights on the points add to the truth."""
@@ -105,6 +110,4 @@ def _breaks(points: Floats) -> Iterator[tuple[float, Floats]]:
         # The target may be on either side of a jump that lies between its nearest neighbors.
         kinds += [(_JUMP_AT_TARGET / 2, side - 0.5) for side in (points > 0, points >= 0)]
     yield 1 - sum(prior for prior, _ in kinds), np.zeros(len(points))
-    for prior, shape in kinds:
-        for size in _BREAK_SIZES:
-            yield prior / len(_BREAK_SIZES), size * shape
+    yield from kinds

@@ -24,6 +24,9 @@ EDGES = _FINEST / _GROWTH * np.sinh(_GROWTH * np.arange(SIDE + 1))
 _BINS = 2 * SIDE
 # Weights are cut to e^±this, so that products of a few are floats.
 _LARGEST_LOG_WEIGHT = 60.0
+# Support is also tested in these shares of the rows, where the behavior is expected to act farthest
+# from the target. A few rows that are outside stand out there, and not among all.
+_FRINGES = np.array([0.25, 0.08, 0.025])
 _GOLDEN = (np.sqrt(5) - 1) / 2
 
 
@@ -46,9 +49,12 @@ class GapSums:
     """[bin]: Σw·u."""
     rewards: Floats
     """[2, bin]: Σw²·r and Σw²·r², with r taken from `Gatherer.center`."""
+    fringe_counts: Floats
+    """[fringe, group]: Σs. The first fringe is all rows."""
     inward: Floats
-    """[3, group, bin]: Σw, Σw² and Σw·g0, with each gap's sign turned so that the behavior mostly
-    acts above 0. A target at either edge of a row's range then has logged actions just above it."""
+    """[fringe, 3, group, bin]: Σw, Σw² and Σw·g0, with each gap's sign turned so that the
+    behavior mostly acts above 0. A target at either edge of a row's range then has logged actions
+    just above it."""
 
     def __add__(self, other: "GapSums") -> "GapSums":
         return GapSums(*map(operator.add, vars(self).values(), vars(other).values()))
@@ -64,6 +70,17 @@ class Gatherer:
     spread: float
     """The rewards' mean distance from their median. They are summed as so many of these from the
     center. Where few buy, that is about the mean reward, on whose scale a curve varies."""
+    fringes: tuple[float, ...]
+    """Sets of rows, each by the least size of their usual gap."""
+
+    @staticmethod
+    def of(
+        sample: ScoredLog, scale: GapScale, extent: Extent, context: ContextModel | None
+    ) -> "Gatherer":
+        reward = np.asarray(sample.reward, np.float64)
+        spread = float(np.abs(reward - np.median(reward)).mean()) or 1.0
+        fringes = [] if context is None else context.usual_sizes(sample, 1 - _FRINGES)
+        return Gatherer(scale, extent, context, float(reward.mean()), spread, (0.0, *fringes))
 
     def explained(self, scored: ScoredLog) -> Explained:
         if self.context is not None:
@@ -94,7 +111,12 @@ class Gatherer:
             else:
                 spread_out = gaps
             turned = _bins(np.where(explained.usual_gap[rows] < 0, -spread_out, spread_out))
-            inward = _by_group(group, turned, weights, squared, weights * level)
+            fringes = [np.abs(explained.usual_gap[rows]) >= least for least in self.fringes]
+            columns = weights, squared, weights * level
+            inward = [
+                _by_group(group[own], turned[own], *(each[own] for each in columns))
+                for own in fringes
+            ]
             # Beside an edge, a row also stands for the gap on the other side, which it cannot have.
             times = 1 + self.extent.outside((2 * target[rows] - logged[rows])[:, None, None])
             weights, squared = weights * times, squared * times * times
@@ -107,7 +129,8 @@ class Gatherer:
                 _by_bin(bins, squared, by_y, by_square, by_square * y, by_square * y * y),
                 _by_bin(bins, weights * gaps.clip(-EDGES[-1], EDGES[-1]))[0],
                 _by_bin(bins, squared * reward, squared * reward * reward),
-                inward,
+                np.array([sum_by(group, within * own, GROUPS) for own in fringes]),
+                np.array(inward),
             )
 
         return reduce(operator.add, scored.over_units(of_block))
