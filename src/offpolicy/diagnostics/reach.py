@@ -32,7 +32,8 @@ def unreached_share(sums: GapSums, exploration: float, *, clustered: bool) -> fl
     """Of the rows whose target lies within the range of the whole log."""
     widest = max(int(np.searchsorted(EDGES, _WIDEST * exploration)) - 1, 1)
     ends = np.arange(widest, 0, -_STRIDE)[::-1]
-    if not (heavy := _typical_weight(*sums.inward[0, :2].sum(axis=1), widest)):
+    of_all = sums.inward[0].sum(axis=1)
+    if not (heavy := _typical_weight(of_all[0], of_all[1], widest)):
         return 1.0
     shares = [0.0]
     for counts, (weight, squares, _) in zip(sums.fringe_counts, sums.inward, strict=True):

@@ -41,8 +41,14 @@ _WIDER_ON_RESIDUALS = 3.0
 # it has a break. The shapes' shares are themselves noisy, which the replicates do not show, and a
 # break is seldom as simple as those that are tried. Tuned in the price study.
 _BIAS_STRETCH = 1.2, 2.6
+# A row that was not seen may weigh this many times a typical one at the point that counts most.
+_HEAVIEST = 2.0
 # With more of the target outside the log than this, there is no value.
 _NEARLY_ALL = 0.95
+_OWN_RANGES = (
+    "Rows have narrower ranges of their own, so the share outside is estimated from the densities. "
+    "It is surer with the columns that set a row's range, such as a list price, as --features."
+)
 _Q = "the context and the gap"
 
 
@@ -143,7 +149,7 @@ class CorrectedKernel:
             own_basis,
             unsupported,
             doubts=tuple(self._doubts(own, unsupported)),
-            notes=(self.kernel.note,),
+            notes=(self.kernel.note, _OWN_RANGES) if self.has_own_ranges else (self.kernel.note,),
             bandwidth=self.kernel.bandwidth,
         )
 
@@ -166,7 +172,10 @@ class CorrectedKernel:
         )
         samples = value + bootstrap.totals(influence) + bias * bootstrap.normal(self.target)
         center, spread = self.gatherer.center, self.gatherer.spread
-        unseen = Unseen(bootstrap.unseen.pseudo, 0.0)
+        heaviest = _HEAVIEST * np.abs(weights / points.rows).max() * self.inside[0].sum()
+        unseen = Unseen(
+            np.minimum(bootstrap.pseudo_share_of(heaviest), bootstrap.unseen.pseudo), 0.0
+        )
         return Replicates(float(center + spread * value), center + spread * samples, unseen)
 
     def _doubts(self, own: Replicates, unsupported: float) -> Iterator[Doubt]:
