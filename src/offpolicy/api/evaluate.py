@@ -2,12 +2,17 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from offpolicy.api.arguments import options_of, reading_of
 from offpolicy.api.results import Comparison, Evaluation
+from offpolicy.evaluation import records
+from offpolicy.evaluation.options import Options
 from offpolicy.evaluation.pipeline import run
-from offpolicy.log.layout import Columns, EpisodeIds
+from offpolicy.log.item_roles import names_items
+from offpolicy.log.layout import Columns, EpisodeIds, ReadOptions
+from offpolicy.policies.declared import ByRow
 from offpolicy.support.errors import InputError
 
 MOST_TARGETS = 500
@@ -31,6 +36,7 @@ def evaluate(
     mean_range: Sequence[float] | None = None,
     monitor: bool = False,
     bandwidth: float | None = None,
+    items: Any = None,
     estimated_propensities: bool = False,
     columns: Columns | None = None,
     format: str | None = None,
@@ -67,6 +73,8 @@ def evaluate(
         monitor: Give intervals that hold together over every look at a growing log.
         bandwidth: Of the Gaussian kernel around a target's continuous actions, in their units.
             By default it is chosen from the log.
+        items: With the role item_group or item_features: a file or frame with a row for each item,
+            so that those which the log never shows have their group too.
         estimated_propensities: The behavior's probabilities come from a model of your own.
         engine: "auto", "memory", "stream" or "ray".
         columns, format, encoding, density, one_step, episode_ids: As for `read_log`. With
@@ -76,7 +84,7 @@ def evaluate(
         InputError: Saying where the input is wrong, and the likely cause.
     """
     options, reading = options_of(locals()), reading_of(locals())
-    return Evaluation.of(run(log, {"target": target}, behavior, options, reading)["target"])
+    return Evaluation.of(_run(log, {"target": target}, behavior, options, reading)["target"])
 
 
 def compare(
@@ -97,6 +105,7 @@ def compare(
     mean_range: Sequence[float] | None = None,
     monitor: bool = False,
     bandwidth: float | None = None,
+    items: Any = None,
     estimated_propensities: bool = False,
     columns: Columns | None = None,
     format: str | None = None,
@@ -111,7 +120,22 @@ def compare(
     `targets` maps names to policies. The other arguments are those of `evaluate`.
     """
     options, reading = options_of(locals()), reading_of(locals())
-    return Comparison.of(run(log, _named(targets), behavior, options, reading))
+    return Comparison.of(_run(log, _named(targets), behavior, options, reading))
+
+
+def _run(
+    log: object, targets: Mapping[str, Any], behavior: Any, options: Options, reading: ReadOptions
+) -> records.Comparison:
+    """With an item role, obp's feedback also gives its embeddings, its items and `pi_b`."""
+    if names_items(reading.columns) and isinstance(log, Mapping):
+        from offpolicy.log.catalog import from_obp
+
+        if (found := from_obp(log)) is not None:
+            if behavior is None and log.get("pi_b") is not None:
+                behavior = ByRow(log["pi_b"])
+            log, items = found
+            options = replace(options, items=items) if options.items is None else options
+    return run(log, targets, behavior, options, reading)
 
 
 def _named(targets: Mapping[str, Any] | Sequence[Any]) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from offpolicy.estimators import (
     marginalized,
 )
 from offpolicy.estimators.estimator import RIGHT_PROBABILITIES, Description
+from offpolicy.estimators.item_groups import OVER_GROUPS
 from offpolicy.estimators.lists import LIST_ESTIMATORS
 from offpolicy.support.errors import InputError
 
@@ -48,7 +49,7 @@ def descriptions() -> list[Description]:
 
 
 def described(name: object) -> Description:
-    return one_named(name, [*descriptions(), *LIST_ESTIMATORS])
+    return one_named(name, [*descriptions(), *OVER_GROUPS, *LIST_ESTIMATORS])
 
 
 def one_named(name: object, among: Sequence[Described]) -> Described:

@@ -83,6 +83,8 @@ class Estimator(Description):
     """It is the value of the model that is fitted to them."""
     uses_q: bool = False
     """It needs Q: the user's, one fitted to features, or else the tabular model's."""
+    uses_item_groups: bool = False
+    """Its weights are over what items have in common."""
     weighs_whole_episodes: bool = False
     """Every ratio of an episode bears on every reward, so late ones count against its verdict."""
 

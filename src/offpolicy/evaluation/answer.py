@@ -93,6 +93,10 @@ class Answer:
 def answer(estimates: Estimates, options: Options) -> Answer:
     totals, headline = estimates.sums.totals, options.headline
     choice = choose(estimates, options) if options.automatic else None
+    if choice is not None and estimates.weighs_groups:
+        from offpolicy.evaluation.item_trust import over_groups
+
+        choice = over_groups(estimates, choice)
     if isinstance(headline, Estimator):
         estimator, basis = headline, headline.assumption
         allowance = allowance_of(headline, estimates.allowances, estimates.q_model)
@@ -133,7 +137,8 @@ def _by_name(estimates: Estimates, estimator: Estimator) -> tuple[Band, tuple[Ba
     band = estimates.bands[estimator.name]
     if estimator.is_direct:
         return band, (band.with_tails_included(),)
-    if estimates.has_only_prefixes:  # What the formula makes of matching starts is no answer.
+    # What the formula makes of matching starts is no answer.
+    if estimates.has_only_prefixes and not estimator.uses_item_groups:
         band = estimates.bands[WIS.name]
     completed = None if band.value is None else band.value + band.unfinished.worth
     return band, (band.moved_to(completed),)

@@ -19,4 +19,8 @@ def approximator_for(parts: Parts, plan: Plan) -> Approximator | None:
         from offpolicy.evaluation.smoothing_pass import SmoothingPass
 
         return SmoothingPass(parts, plan)
+    if plan.weighs_groups:
+        from offpolicy.evaluation.item_pass import ItemPass
+
+        return ItemPass(parts, plan)
     return None

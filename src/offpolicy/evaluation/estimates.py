@@ -27,6 +27,7 @@ from offpolicy.models.tabular.model import ActionModel
 from offpolicy.sums.endings import ENDINGS
 from offpolicy.sums.episodes import EPISODES, EpisodeSums
 from offpolicy.sums.extremes import EXTREMES
+from offpolicy.sums.items import ITEM_SUMS
 from offpolicy.sums.returns import RETURNS
 from offpolicy.sums.steps import REWARDS, StepSums, stage_ends
 
@@ -64,6 +65,10 @@ class Estimates:
     def own(self) -> Replicates | None:
         """An approximation's own default answer."""
         return self.review.own if self.review else None
+
+    @property
+    def weighs_groups(self) -> bool:
+        return ITEM_SUMS in self.sums.totals
 
     @property
     def target_is_behavior(self) -> bool:
@@ -147,6 +152,8 @@ def allowance_of(
     """That which is informed by the model that it uses."""
     if estimator.uses_features:  # It completes tails, and reaches beyond the behavior's support.
         return replace(allowances[FEATURES], unfinished=NONE_UNFINISHED, unsupported=None)
+    if estimator.uses_item_groups:  # An item that is never shown has its group to stand for it.
+        return replace(allowances[None], unsupported=None)
     if estimator.model is not None:
         return allowances[estimator.model.name]
     return allowances[q_model if estimator.uses_q else None]

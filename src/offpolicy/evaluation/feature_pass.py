@@ -11,7 +11,6 @@ from offpolicy.evaluation.cases import Cases, Key
 from offpolicy.evaluation.model_pass import incomplete_target
 from offpolicy.evaluation.plan import Plan
 from offpolicy.evaluation.segments import Segment, segments
-from offpolicy.kernels.scaled import unscaled
 from offpolicy.models.cross_fitting import TooFewToFit
 from offpolicy.models.fitted.fitter import Fitter, Settings
 from offpolicy.models.fitted.model import FittedModel
@@ -37,7 +36,10 @@ class FeaturePass:
 
     def fit(self, cases: Cases) -> dict[Key, FittedModel]:
         """A case with too few episodes to fit anything to gets no model."""
-        fitted = {}
+        fitted: dict[Key, FittedModel] = {}
+        options = self.plan.options
+        if self.plan.weighs_groups and not options.requires_fit and options.learner is None:
+            return fitted  # The model of items takes the features, and asks no item one by one.
         for key, scored, *_ in cases.in_sample(self._sample):
             for segment in self._segments:
                 own = scored if segment.episodes is None else scored.take(segment.episodes)
@@ -92,7 +94,4 @@ class FeaturePass:
 
 
 def _ratios(scored: ScoredLog) -> Floats | None:
-    if not scored.has_ratios:
-        return None
-    ratios, levels = scored.weighting(scored.target, scored.behavior, slice(None))
-    return np.minimum(unscaled(ratios, levels), _LARGEST_RATIO)
+    return scored.plain_ratios(_LARGEST_RATIO) if scored.has_ratios else None

@@ -48,7 +48,14 @@ def judged(answer: Answer, case: CaseSums, options: Options, origin: Provenance)
     if review is not None and not answer.estimator.uses_features:
         found += review.doubts
         basis = f"{basis} {review.basis}".strip()
-    if answer.estimator.uses_features:
+    item_weights = None
+    if estimates.weighs_groups:
+        from offpolicy.evaluation import item_trust
+
+        item_weights = item_trust.item_weights(estimates, level)
+    if answer.estimator.uses_item_groups:
+        found += item_trust.named_doubts(estimates, answer.band, signs)
+    elif answer.estimator.uses_features:
         found += doubts.fitted_headline_doubts(answer)
     elif case.has_ratios:
         of_sampling = [*doubts.sampling_doubts(answer, signs, influential, options)]
@@ -97,6 +104,7 @@ def judged(answer: Answer, case: CaseSums, options: Options, origin: Provenance)
         run=origin.run,
         model=_model_answer(answer, level, origin),
         bandwidth=review.bandwidth if review else None,
+        item_weights=item_weights,
         inputs=origin.inputs if case.has_ratios and review is None else None,
     )
 
@@ -106,6 +114,7 @@ def _model_answer(answer: Answer, level: float, origin: Provenance) -> ModelAnsw
         return None
     # Where episodes have several steps, a fitted model is worth a look even if it is set aside.
     is_offered = leaning.kind == "fitted" and answer.estimates.sums.totals[ENDINGS].longest > 1
+    is_offered |= leaning.kind == "item"
     if (leaning.trust < NO_TRUST and not is_offered) or (lift := answer.model_minus(None)) is None:
         return None
     value = answer.reported(leaning.band, level)
@@ -145,9 +154,10 @@ def _notes(answer: Answer, case: CaseSums, options: Options, headline: Estimate)
     fitted = answer.estimates.sums.fitted
     if fitted is not None and fitted.sampled_rows is not None:
         yield f"Q is fitted to a sample of {fitted.sampled_rows:,} rows."
-    if options.features and fitted is None and not case.complete and case.has_ratios:
+    is_unfitted = options.features and fitted is None and not answer.estimates.weighs_groups
+    if is_unfitted and not case.complete and case.has_ratios:
         yield "The features fit no rewards: that needs every action's target probability."
-    elif options.features and fitted is None and options.automatic:
+    elif is_unfitted and options.automatic:
         yield "The features fit no rewards: there are too few episodes or clusters for that."
     low, high = answer.allowance.likely
     width = headline.interval[1] - headline.interval[0]

@@ -13,6 +13,7 @@ from offpolicy.estimators.approximation import Approximation
 from offpolicy.estimators.catalog import AUTO_MAY_USE, AUTO_MAY_USE_WITH_FEATURES
 from offpolicy.estimators.estimator import Estimator
 from offpolicy.estimators.fitted_q import FITTED
+from offpolicy.estimators.item_groups import OVER_GROUPS
 from offpolicy.evaluation import accumulators
 from offpolicy.evaluation.cases import Case, Cases, Key, sum_over_parts
 from offpolicy.evaluation.model_pass import Models, incomplete_target
@@ -91,11 +92,14 @@ def sum_cases(
 
 def sum_case(options: Options, fits: Fits, case: Case) -> CaseSums:
     whole = case.key._replace(segment=None)
-    if (approximation := fits.approximate.get(case.key, fits.approximate.get(whole))) is not None:
-        case = case._replace(scored=approximation.applied(case.scored))
+    approximation = fits.approximate.get(case.key, fits.approximate.get(whole))
+    applied = case.scored if approximation is None else approximation.applied(case.scored)
+    is_exact, case = applied is case.scored, case._replace(scored=applied)
     scored, wanted = _with_predictors(case, options, fits), options.named
     if options.automatic:
         wanted += AUTO_MAY_USE_WITH_FEATURES if options.features else AUTO_MAY_USE
+    if options.automatic and approximation is not None and is_exact:
+        wanted += OVER_GROUPS
     estimators = tuple(
         each for each in dict.fromkeys(wanted) if _can_have(each, scored, case.key in fits.fitted)
     )
@@ -106,10 +110,11 @@ def sum_case(options: Options, fits: Fits, case: Case) -> CaseSums:
         )
     of_refits = accumulators.of_refit(estimators)
     own = accumulators.of_case(scored, estimators, options)
-    # Where ratios are estimates or approximate, their errors would pass for a leak.
     if approximation is not None:
         own += approximation.sums
-    elif scored.q_model == _OWN_Q and not fits.estimated_behavior:
+        of_refits += approximation.sums if is_exact else ()
+    # Where ratios are estimates or approximate, their errors would pass for a leak.
+    if scored.q_model == _OWN_Q and not fits.estimated_behavior and is_exact:
         own.append(LEAKS)
     return CaseSums(
         accumulate(scored, own),

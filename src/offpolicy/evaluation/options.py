@@ -32,6 +32,7 @@ class Options:
     monitor: bool
     estimated_propensities: bool
     bandwidth: float | None = None
+    items: Any = None
 
     @staticmethod
     def checked(
@@ -50,6 +51,7 @@ class Options:
         monitor: bool = False,
         estimated_propensities: bool = False,
         bandwidth: float | None = None,
+        items: Any = None,
     ) -> "Options":
         if guaranteed and return_range is None:
             raise InputError(
@@ -77,6 +79,7 @@ class Options:
             bool(monitor),
             bool(estimated_propensities),
             None if bandwidth is None else _bandwidth(bandwidth),
+            items,
         )
 
     @property

@@ -7,6 +7,7 @@ from typing import Any
 from offpolicy.diagnostics.verdict import Doubt
 from offpolicy.engines.parts import Parts
 from offpolicy.evaluation.feature_states import with_feature_states
+from offpolicy.evaluation.item_roles import weighs_groups
 from offpolicy.evaluation.options import Options
 from offpolicy.evaluation.unknown_behavior import (
     Estimated,
@@ -51,6 +52,8 @@ class Plan:
     """For each reward column, about an estimated behavior policy."""
     smoothed: tuple[str, ...] = ()
     """The targets that name their continuous actions, and so need a kernel to be weighed."""
+    weighs_groups: bool = False
+    """Weights are also taken over what items have in common."""
 
     @property
     def all_smoothed(self) -> bool:
@@ -91,6 +94,7 @@ def make_plan(
             for metric in parts.layout.roles["reward"]
         },
         smoothed=_smoothed(policies, logging.policy, options),
+        weighs_groups=weighs_groups(parts, logging.policy, options),
     )
 
 

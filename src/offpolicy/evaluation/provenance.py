@@ -71,6 +71,7 @@ def recipe(layout: Layout, behavior: Any, options: Options) -> dict[str, Any]:
         "mean_range": options.mean_range,
         "monitor": options.monitor,
         "bandwidth": options.bandwidth,
+        "items": _described(options.items),
         "estimated_propensities": options.estimated_propensities,
         "format": reading.format,
         "encoding": reading.encoding,

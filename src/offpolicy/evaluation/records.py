@@ -12,7 +12,7 @@ from offpolicy.policies.propensities import Policy
 from offpolicy.sums.returns import Interval
 
 Label = int | str
-ModelKind = Literal["tabular", "fitted"]
+ModelKind = Literal["tabular", "fitted", "item"]
 
 # Among the columns that a policy read: it is a function, and was given them all.
 ANY_COLUMN = "*"
@@ -44,6 +44,25 @@ class ModelAnswer:
     """The share of the target's decisions that few logged rows, or none, are like."""
     members: dict[str, float]
     """The value by each of the models that were fitted to features."""
+
+
+@dataclass(frozen=True)
+class ItemWeights:
+    """The weights over groups of items, and the tests of what they assume."""
+
+    groups: int
+    exact: bool
+    """Both policies gave every item's probability, and every item's group is known."""
+    ess: float
+    """Their effective sample size. That of items' own weights is among the diagnostics."""
+    unknown: float | None
+    """The share of the target's decisions that are for items of unknown group, if it lists them."""
+    bias: Estimate
+    """The doubly robust estimate over groups, less that by items' own weights."""
+    biased: bool
+    """That is beyond chance."""
+    items_differ: bool
+    """Items of one group earn differently, beyond chance, whatever the target makes of it."""
 
 
 @dataclass(frozen=True)
@@ -129,6 +148,8 @@ class Evaluation:
     segments: Mapping[Label, "Evaluation"] = field(default_factory=dict)
     bandwidth: float | None = None
     """Of the kernel around a target's continuous actions, in their units."""
+    item_weights: ItemWeights | None = None
+    """Where an item role is named."""
     inputs: Inputs | None = field(default=None, repr=False, compare=False)
     """None for a log that was streamed."""
 

@@ -3,11 +3,10 @@
 from typing import NamedTuple
 
 import numpy as np
-import polars as pl
 
 from offpolicy.evaluation.records import Label
-from offpolicy.log.cells import Locate, as_text
-from offpolicy.log.labels import Labels, canonical
+from offpolicy.log.gaps import labels_with_gaps
+from offpolicy.log.labels import Labels
 from offpolicy.log.log import Log
 from offpolicy.support.arrays import Ints
 from offpolicy.support.errors import InputError
@@ -41,7 +40,7 @@ def segments(log: Log, by: str | None) -> list[Segment]:
 
 def segment_labels(log: Log, by: str) -> Labels:
     """Each episode's."""
-    labels = log.rows.take(log.starts[:-1]).read(log.rows.named(by, "--by"), _with_gaps)
+    labels = log.rows.take(log.starts[:-1]).read(log.rows.named(by, "--by"), labels_with_gaps)
     check_segments(len(labels.seen), by)
     return labels
 
@@ -59,12 +58,6 @@ def check_segments(count: int, by: str | None) -> None:
             f"--by {by} makes more than {MOST_SEGMENTS:,} segments, which is the limit. "
             "Group its values into fewer."
         )
-
-
-def _with_gaps(column: pl.Series, locate: Locate) -> Labels:
-    if column.null_count() or column.dtype.is_float() or column.dtype == pl.String:
-        column = as_text(canonical(column)).fill_null("(empty)")
-    return Labels.of(column, locate)
 
 
 def _as_label(key: Label) -> Label:

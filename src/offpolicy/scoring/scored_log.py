@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from offpolicy.kernels.scaled import unscaled
 from offpolicy.log.log import Block, Log
 from offpolicy.policies.propensities import Policy, Propensities
 from offpolicy.scoring.copies import how_many, spread
@@ -53,6 +54,10 @@ class ScoredLog:
     def has_ratios(self) -> bool:
         """Without them, only a model can evaluate the target."""
         return self.target.has_density and self.behavior.has_density
+
+    def plain_ratios(self, most: float) -> Floats:
+        """[row], cut to `most`."""
+        return np.minimum(unscaled(*self.weighting(self.target, self.behavior, slice(None))), most)
 
     def take(self, episodes: Ints) -> "ScoredLog":
         """These episodes alone, for the estimators that need no model."""

@@ -1,0 +1,202 @@
+"""Logs of 5,000 items: error beside obp's marginalized estimator, coverage, and the test of bias.
+
+python benchmarks/study_items.py [worlds] [aside] [obp] [speed] [--logs N] [--only TEXT]
+"""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import item_peer
+import numpy as np
+import peers
+from study_item_worlds import ASIDE, FEATURES, WORLDS
+
+import offpolicy as op
+
+# What offpolicy is told. obp always has both policies in full, and every item's group.
+TOLD = ("all", "target", "no catalog", "no features", "columns")
+
+
+def evaluated(world, log, ways):
+    """Each way knows less than the one before, but that `columns` has the features again."""
+    _, behavior, target = world.tables
+    user = log["row_of_table"].to_numpy()
+    policy = "choice:best" if world.target == "best" else op.by_row(target[user])
+    listed = log.drop("row_of_table", "target_prob", *["best"] * (world.target != "best"))
+    for told in ways:
+        options = {
+            "columns": world.roles,
+            "features": None if told == "no features" else FEATURES,
+            "items": world.catalog() if told in ("all", "target") else None,
+            "behavior": op.by_row(behavior[user]) if told == "all" else None,
+        }
+        given = (log.drop("row_of_table", "best"),) if told == "columns" else (listed, policy)
+        yield light(op.evaluate(*given, **options))
+
+
+def marginalized(world, logs):
+    """obp's ordinary and self-normalized estimates. It takes seconds over rows × items, so
+    it is run on the first log, and must equal the formula that serves for the rest."""
+    _, behavior, target = world.tables
+    chances = world.for_obp(logs[0])[1]
+    ratios = [(target @ each) / (behavior @ each) for each in chances.transpose(2, 0, 1)]
+    found = []
+    for log in logs:
+        user, reward = log["row_of_table"].to_numpy(), log["reward"].to_numpy()
+        labels = world.for_obp(log)[0]
+        weight = np.prod([each[user, own] for each, own in zip(ratios, labels.T, strict=True)], 0)
+        found.append([np.mean(weight * reward), np.average(reward, weights=weight)])
+        if len(found) == 1:
+            policies = {"behavior": behavior[user], "target": target[user]}
+            given = {"action": log["action"].to_numpy(), "reward": reward, "labels": labels}
+            theirs = item_peer.ask("marginalized", **policies, **given, chances=chances)
+            np.testing.assert_allclose(theirs, found[0], rtol=1e-9)
+    return np.array(found)
+
+
+def error(values, truth):
+    return float(np.sqrt(np.mean(np.square(np.subtract(values, truth)))))
+
+
+def scored(results, truth):
+    """A run that gives no value counts as the logged one."""
+    truth = np.broadcast_to(truth, len(results))
+    values = [r.logged.value if r.value is None else r.value for r in results]
+
+    def covers(intervals):
+        low, high = np.transpose(intervals)
+        return (low <= truth) & (truth <= high)
+
+    covered = covers([each.interval for each in results])
+    reliable = np.array([each.verdict == "reliable" for each in results])
+    shares = (
+        covered,
+        reliable & ~covered,
+        covers([(each.model or each).interval for each in results]),
+        [each.item_weights.biased for each in results],
+        [each.item_weights.items_differ for each in results],
+    )
+    return [f"{error(values, truth):.4f}", *(f"{np.mean(each):.0%}" for each in shares)]
+
+
+SCORES = ["Default", "Covers", "Reliable, missed", "Model covers", "Biased", "Items differ"]
+
+
+def study(worlds, count, ways):
+    def rows():
+        for name, world in worlds.items():
+            world = replace(world)  # A copy, whose tables are freed after it.
+            logs = [world.log(seed) for seed in range(count)]
+            theirs = [f"{error(each, world.value):.4f}" for each in marginalized(world, logs).T]
+            plain = [op.evaluate(log.select("reward", "^.*_prob$")) for log in logs]
+            without = scored_plainly(plain, world.value)
+            by_log = [[*evaluated(world, log, ways)] for log in logs]
+            for told, results in zip(ways, zip(*by_log, strict=True), strict=True):
+                yield [name, told, without, *theirs, *scored(results, world.value)]
+
+    peers.print_table(["World", "Told", "No role", "obp", "obp, normalized", *SCORES], rows())
+
+
+def scored_plainly(results, truth):
+    return f"{error([r.logged.value if r.value is None else r.value for r in results], truth):.4f}"
+
+
+def light(result):
+    """Without the policies, which hold rows × items."""
+    return replace(result, inputs=None)
+
+
+OBP_WORLDS = {
+    "amounts, logging avoids the best": {
+        "beta": -1.0,
+        "reward_type": "continuous",
+        "reward_std": 2.5,
+    },
+    "clicks": {"beta": 1.0, "reward_type": "binary"},
+    "amounts, 8 columns of which 2 unseen": {
+        "beta": -1.0,
+        "reward_type": "continuous",
+        "n_cat_dim": 8,
+        "n_unobserved_cat_dim": 2,
+    },
+}
+
+
+def on_obp_logs(worlds, count, rows=3000):
+    """Each log is of another world of obp's, whose target is ε-greedy."""
+
+    def lines():
+        for name, settings in worlds.items():
+            truths, theirs, with_chances, without = [], [], [], []
+            for seed in range(100, 100 + count):
+                log, best, truth, found = item_peer.ask(
+                    "synthetic", seed=seed, rows=rows, **settings
+                )
+                target = item_peer.epsilon_greedy(best)[:, :, None]
+                options = {"columns": {"item_features": "action_embed_*"}, "features": "context_*"}
+                with_chances.append(light(op.evaluate(log, target, **options)))
+                without.append(light(op.evaluate(log | {"p_e_a": None}, target, **options)))
+                ours = [with_chances[-1].estimates[each].value for each in ("mips", "mips_sn")]
+                np.testing.assert_allclose(ours, found, rtol=1e-9)
+                truths.append(truth)
+                theirs.append(found)
+            errors = [f"{error(each, truths):.4f}" for each in np.transpose(theirs)]
+            yield [name, "with p_e_a", *errors, *scored(with_chances, truths)]
+            yield [name, "without", *errors, *scored(without, truths)]
+
+    peers.print_table(["obp's world", "Told", "obp", "obp, normalized", *SCORES], lines())
+
+
+def speed():
+    def rows(folder):
+        for kind in ("groups", "numbers"):
+            for count in (10_000, 1_000_000):
+                world = replace(WORLDS["groups, weak"], describes=kind, rows=count)
+                path = Path(folder, "log.parquet")
+                world.log(0).drop("row_of_table", "target_prob").write_parquet(path)
+                ((role, names),) = world.roles.items()
+                for features in (None, "x_*"):
+                    given = {"columns": world.roles, "features": features}
+                    command = [sys.executable, "-m", "offpolicy", "evaluate", path]
+                    command += ["--target", "choice:best", "--column", f"{role}={names}"]
+                    command += ["--features", features] if features else []
+                    seconds = (
+                        peers.best_time(
+                            lambda p=path, g=given: op.evaluate(p, "choice:best", **g), 2
+                        ),
+                        peers.best_time(
+                            lambda c=command: subprocess.run(c, capture_output=True, check=True), 2
+                        ),
+                    )
+                    yield [
+                        kind,
+                        f"{count:,}",
+                        "5" if features else "none",
+                        *(f"{s:.2f} s" for s in seconds),
+                    ]
+
+    with tempfile.TemporaryDirectory() as folder:
+        peers.print_table(
+            ["Items have", "Rows", "Features", "Python", "Command line"], rows(folder)
+        )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=["worlds", "aside", "obp", "speed"])
+    parser.add_argument("--logs", type=int, default=40)
+    parser.add_argument("--only", default="", help="the worlds whose names hold this")
+    parser.add_argument("--told", nargs="*", default=TOLD, choices=TOLD)
+    given = parser.parse_args()
+    for part, every in (("worlds", WORLDS), ("aside", ASIDE), ("obp", OBP_WORLDS)):
+        chosen = {name: world for name, world in every.items() if given.only in name}
+        if part == "obp" in given.parts:
+            on_obp_logs(chosen, given.logs)
+        elif part in given.parts:
+            study(chosen, given.logs, given.told)
+    if "speed" in given.parts:
+        speed()
