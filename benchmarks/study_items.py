@@ -8,34 +8,51 @@ import subprocess
 import sys
 import tempfile
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 
 import item_peer
 import numpy as np
 import peers
-from study_item_worlds import ASIDE, FEATURES, WORLDS
+from study_item_worlds import ASIDE, FEATURES, ITEMS, WORLDS
 
 import offpolicy as op
 
 # What offpolicy is told. obp always has both policies in full, and every item's group.
-TOLD = ("all", "target", "no catalog", "no features", "columns")
+TOLD = {
+    "all": "both policies in full, the features and a catalog",
+    "policies": "both policies in full",
+    "target": "the target in full, the logged item's probability and the features",
+    "target alone": "the same without the features",
+    "columns": "both policies' probabilities of the logged item, and the features",
+}
 
 
 def evaluated(world, log, ways):
-    """Each way knows less than the one before, but that `columns` has the features again."""
     _, behavior, target = world.tables
-    user = log["row_of_table"].to_numpy()
-    policy = "choice:best" if world.target == "best" else op.by_row(target[user])
-    listed = log.drop("row_of_table", "target_prob", *["best"] * (world.target != "best"))
+    user, is_certain = log["row_of_table"].to_numpy(), world.target == "best"
+    policy = "choice:best" if is_certain else by_row(target, user, "target")
+    in_full = by_row(behavior, user, "behavior") if {"all", "policies"} & {*ways} else None
+    listed = log.drop("row_of_table", "target_prob", *[] if is_certain else ["best"])
     for told in ways:
         options = {
             "columns": world.roles,
-            "features": None if told == "no features" else FEATURES,
-            "items": world.catalog() if told in ("all", "target") else None,
-            "behavior": op.by_row(behavior[user]) if told == "all" else None,
+            "features": FEATURES if told in ("all", "target", "columns") else None,
+            "items": world.catalog() if told == "all" else None,
+            "behavior": in_full if told in ("all", "policies") else None,
         }
         given = (log.drop("row_of_table", "best"),) if told == "columns" else (listed, policy)
         yield light(op.evaluate(*given, **options))
+
+
+def by_row(table, user, name):
+    return op.by_row(table.take(user, axis=0, out=space(name, len(user)), mode="clip"))
+
+
+@lru_cache(maxsize=2)
+def space(name, rows):
+    """Fresh memory of this size takes longer to get than an evaluation does."""
+    return np.empty((rows, ITEMS))
 
 
 def marginalized(world, logs):

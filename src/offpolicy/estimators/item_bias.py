@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from offpolicy.estimators.estimator import ResampledSums
-from offpolicy.estimators.item_groups import correction, mean_weight, model_value, quotient
+from offpolicy.estimators.item_terms import correction, mean_weight, model_value, quotient
 from offpolicy.intervals.bootstrap import Replicates
 from offpolicy.sums.episodes import EPISODES
 from offpolicy.sums.items import ITEM_SUMS
@@ -19,6 +19,9 @@ from offpolicy.support.arrays import Floats, divide
 
 # In standard errors: from here the test says that weights over groups are biased.
 BIAS_SHOWN = 2.75
+# Weights that are fitted to the ratios follow only a part of how the target suits each context. In
+# the study that leaves a bias of up to this share of the rewards' noise.
+_BIAS_OF_FITTED_WEIGHTS = 0.1
 
 
 @dataclass(frozen=True)
@@ -40,13 +43,22 @@ class BiasTest:
     def z(self) -> float:
         return float(divide(self.gap, self.error))
 
+    @property
+    def variance(self) -> float:
+        """Of the estimate over groups, were all rows equally noisy."""
+        return float(divide(self.noise, self.ess, math.inf))
+
+    @property
+    def usual_for_fitted_weights(self) -> float:
+        return _BIAS_OF_FITTED_WEIGHTS * math.sqrt(self.noise)
+
     @staticmethod
     def of(sums: ResampledSums) -> "BiasTest":
         items, bootstrap = sums.totals[ITEM_SUMS], sums.bootstrap
         streams, squares, rows = items.streams, items.squares, sums.totals[EPISODES].count.sum()
-        (model, models), (shift, shifts) = model_value(sums), correction(sums, steady=True)
+        (model, models), (shift, shifts) = model_value(sums), correction(sums, "steady")
         own, owns = quotient(bootstrap, streams.ratio_residual, streams.ratio)
-        noise, weight = float(squares.residual / rows), rows * mean_weight(sums, steady=True)
+        noise, weight = float(squares.residual / rows), rows * mean_weight(sums, "steady")
         ess = float(divide(max(streams.steady.sum(), 0.0) ** 2, squares.steady))
         value = None if own is None or model is None else model + own
         by_items = Replicates(value, models + owns, bootstrap.unseen)

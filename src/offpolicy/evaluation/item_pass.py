@@ -15,7 +15,6 @@ from offpolicy.evaluation.cases import Cases, Key
 from offpolicy.evaluation.feature_pass import MOST_FITTED_ROWS
 from offpolicy.evaluation.plan import Plan
 from offpolicy.log.catalog import catalog_of
-from offpolicy.log.layout import Layout
 from offpolicy.log.rows import Rows
 from offpolicy.models.items.descriptions import Described
 from offpolicy.models.items.items import Items
@@ -100,14 +99,21 @@ class ItemPass:
     def _facts(self, weights: Weights, rewards: CrossFit) -> ItemFacts:
         items, (design, described) = self._items, self._design
         groups = len(np.unique(described.labels[items.code.group]))
-        over, alike, doubt = _in_words(items, groups, self.parts.layout), np.zeros(0), np.zeros(0)
-        drawn = 0.0
+        alike = drawn = np.zeros(0)
         if items.table is not None:
-            alike, drawn = items.rows_alike(described), _spread_within_items(items, design, rewards)
-            own = np.mean([fit.own**2 for fit in rewards.fits], axis=0)
-            unlearned = max(rewards.own_effects.variance - float(own[:-1].mean()), 0.0)
-            doubt = unlearned * own.any() + drawn / items.table.rows
-        return ItemFacts(weights, over, groups, alike, doubt, items.is_drawn, rewards.own_effects.z)
+            alike = items.rows_alike(described)
+            drawn = _spread_within_items(items, design, rewards) / items.table.rows
+        return ItemFacts(
+            weights=weights,
+            over=_in_words(items, groups),
+            groups=groups,
+            rows_alike=alike,
+            learned=rewards.learned,
+            own_variance=rewards.own_effects.variance * bool(rewards.learned.any()),
+            drawn_variance=drawn,
+            is_drawn=items.is_drawn,
+            own_effects_z=rewards.own_effects.z,
+        )
 
     @cached_property
     def _sample(self) -> EpisodeSample:
@@ -148,7 +154,7 @@ def _spread_within_items(items: Items, design: Design, rewards: CrossFit) -> flo
     return float(squares.sum() / (1 - 1 / rows).sum())
 
 
-def _in_words(items: Items, groups: int, layout: Layout) -> str:
+def _in_words(items: Items, groups: int) -> str:
     code = items.code
     if not code.grouping:
         names = [name for name, _ in code.kinds]

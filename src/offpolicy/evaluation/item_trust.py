@@ -10,13 +10,14 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
+import numpy as np
 from scipy.special import ndtri
 
 from offpolicy.diagnostics import verdict
 from offpolicy.diagnostics.mean_weight import UNSUPPORTED_SHARE, mean_weight_doubts
 from offpolicy.diagnostics.verdict import Doubt
 from offpolicy.diagnostics.weights import Diagnostics
-from offpolicy.estimators import item_groups
+from offpolicy.estimators import item_groups, item_terms
 from offpolicy.estimators.item_bias import BIAS_SHOWN, BiasTest, imbalance
 from offpolicy.evaluation.auto import Choice
 from offpolicy.evaluation.estimates import Estimates
@@ -28,16 +29,18 @@ from offpolicy.sums.endings import ENDINGS
 from offpolicy.sums.items import ITEM_SUMS
 from offpolicy.support.arrays import divide
 
-# The model is taken to be as good as this many rows. More trusts it further where groups are rare.
-_ROWS_OF_THE_MODEL = 25
-# Beyond this many standard errors, a correction by groups counts for more, however few its rows.
-_CORRECTION_SHOWN = 2.0
+# The model of rewards is taken to be as good as the first of these numbers of rows, and that of the
+# behavior's probabilities as the second. More leans on them further where weights are uneven.
+_ROWS_OF_THE_MODEL, _ROWS_OF_SMOOTHING = 10, 2000
+# Beyond this many standard errors a correction counts, however noisy it is.
+_SHOWN = 1.5
+# What is restored of items' own effects may be off by this share of it.
+_RESTORED_DOUBT = 0.5
+# The squared z from which the value leaves groups for items' own weights that are as steady.
+_LEAST_THRESHOLD = 1.0
 # Before any evidence, the squared bias is taken as this share of the variance over groups. That
 # adds at most 6% to the error where there is no bias.
 _USUAL_BIAS = 0.5
-# Weights that are fitted to the ratios follow only a part of how the target suits each context. The
-# bias is then taken as this share of the rewards' noise.
-_BIAS_OF_FITTED_WEIGHTS = 0.1
 # In standard errors: items of one group differ; and weights move the mean of the features.
 _ITEMS_DIFFER, _IMBALANCE_HINTED, _IMBALANCE_SHOWN = 3.0, 2.0, 4.5
 # A group with fewer rows than this is thin. The model is doubtful past these shares of the target's
@@ -54,15 +57,22 @@ _LIST_THEM = "List every item with --items FILE (items=)."
 def over_groups(estimates: Estimates, exact: Choice) -> Choice:
     """`exact` is what `auto` would choose without the role."""
     sums, test = estimates.sums, BiasTest.of(estimates.sums)
-    model, shift = item_groups.model_value(sums)[0], item_groups.correction(sums, steady=True)[0]
+    model = item_terms.model_value(sums)[0]
     if model is None or estimates.target_is_behavior:
         return exact
-    variance = float(divide(test.noise, test.ess, math.inf))
-    kept = test.ess / (test.ess + _ROWS_OF_THE_MODEL)
-    grouped = model + shift * max(kept, _beyond(shift, variance, _CORRECTION_SHOWN**2))
-    allowance = replace(exact.allowance, unsupported=None)
-    assumed = Band.of(item_groups.mips_dr(sums, steady=True), allowance, sums.bootstrap.stretch)
-    trust, objection = _trust(estimates, test, variance)
+    unlearned, noise = item_terms.unlearned_gain(sums)
+    restored = unlearned * _beyond(unlearned, noise, _SHOWN**2)
+    grouped = model + _correction(estimates, test) + restored
+    replicates = item_groups.mips_dr(sums, "steady")
+    if restored:
+        spread = math.hypot(math.sqrt(noise), _RESTORED_DOUBT * restored)
+        samples = replicates.samples + restored + spread * sums.bootstrap.normal("restored")
+        replicates = replace(replicates, value=grouped, samples=samples)
+    assumed = Band.of(
+        replicates, replace(exact.allowance, unsupported=None), sums.bootstrap.stretch
+    )
+    usual = (unlearned - restored) ** 2 + (_RESTORED_DOUBT * restored) ** 2
+    trust, objection = _trust(estimates, test, grouped, usual)
     leaning = Leaning(
         "item",
         grouped,
@@ -71,7 +81,7 @@ def over_groups(estimates: Estimates, exact: Choice) -> Choice:
         float(trust),
         objection,
         [*_against_groups(estimates, test)],
-        item_groups.share_with_fewer(sums, _FEW_ROWS),
+        item_terms.share_with_fewer(sums, _FEW_ROWS),
     )
     if _has_leaked(estimates, assumed):
         aside = replace(leaning, trust=0.0, doubts=[_LEAK, *leaning.doubts])
@@ -87,26 +97,40 @@ def over_groups(estimates: Estimates, exact: Choice) -> Choice:
     return replace(exact, band=band.moved_to(float(value)), basis=basis, leaning=leaning)
 
 
+def _correction(estimates: Estimates, test: BiasTest) -> float:
+    """What weights over groups add to the model, less what is likely to be their noise."""
+    steady, samples = item_terms.correction(estimates.sums, "steady")
+    smooth, others = item_terms.correction(estimates.sums, "smooth")
+    rough = _kept(steady - smooth, float(np.var(samples - others)), test.noise / _ROWS_OF_SMOOTHING)
+    shift = smooth + rough * (steady - smooth)
+    return shift * _kept(shift, test.variance, test.noise / _ROWS_OF_THE_MODEL)
+
+
+def _kept(gap: float, variance: float, usual: float) -> float:
+    """The share of a gap that counts, where its square is usually of this size but for noise."""
+    return max(float(divide(usual, usual + variance)), _beyond(gap, variance, _SHOWN**2))
+
+
 def _beyond(gap: float, variance: float, threshold: float) -> float:
-    """The share of a gap that is kept once its squared z passes a threshold (Breiman's garrote)."""
-    return 1 - threshold * variance / gap**2 if gap**2 > threshold * variance else 0.0
+    """From 0 until the gap's squared z passes the threshold, and then soon near 1."""
+    return 1 - (threshold * variance / gap**2) ** 2 if gap**2 > threshold * variance else 0.0
 
 
-def _trust(estimates: Estimates, test: BiasTest, variance: float) -> tuple[float, str]:
-    """The share of the estimate over groups, and what keeps it below 1."""
-    items = estimates.sums.totals[ITEM_SUMS]
-    if not 0 < test.error < math.inf or not 0 < variance < math.inf:
-        return float(test.error == math.inf), "items' own weights are as steady"
-    # A model that has found some of what the target gains from single items has missed as much.
-    found = float(divide(items.streams.own_gain.sum(), items.streams.known.sum()))
-    usual = _USUAL_BIAS * variance + found**2
-    if items.facts.weights == "from the ratios":
-        usual += _BIAS_OF_FITTED_WEIGHTS**2 * test.noise
+def _trust(estimates: Estimates, test: BiasTest, grouped: float, usual: float) -> tuple[float, str]:
+    """The share of the estimate over groups, and what keeps it below 1.
+
+    `usual` is the squared bias that the model's own effects lead one to expect.
+    """
+    objection = "items' own weights are steady enough to count"
+    if test.by_items.value is None or not test.error or not 0 < test.variance < math.inf:
+        return float(test.by_items.value is None), objection
+    usual += _USUAL_BIAS * test.variance
+    if estimates.sums.totals[ITEM_SUMS].facts.weights == "from the ratios":
+        usual += test.usual_for_fitted_weights**2
     by_variance = (usual - test.covariance) / (usual + test.error**2)
     # The noisier the ratios, the more a false alarm costs, and the more evidence it takes.
-    threshold = 1 + 2 * math.log1p(test.error**2 / max(variance, usual))
-    by_test = _beyond(test.gap, test.error**2, threshold)
-    objection = "items' own weights are steady enough to count"
+    threshold = _LEAST_THRESHOLD + 2 * math.log1p(test.error**2 / max(test.variance, usual))
+    by_test = _beyond(test.by_items.value - grouped, test.error**2, threshold)
     if by_test > by_variance:
         objection = "the target seems to gain or lose by its choice within groups"
     moved = min(max(by_variance, by_test, 0.0), 1.0)
@@ -117,7 +141,7 @@ def _narrower(estimates: Estimates, test: BiasTest, exact: Choice) -> Band:
     """Of two intervals by items' own ratios. The model's needs every item, and sound features."""
     sums = estimates.sums
     gap, error = imbalance(sums, by_items=True)
-    is_whole = not item_groups.unknown_share(sums) and not sums.totals[ITEM_SUMS].facts.is_drawn
+    is_whole = not item_terms.unknown_share(sums) and not sums.totals[ITEM_SUMS].facts.is_drawn
     if not is_whole or abs(gap) > _IMBALANCE_HINTED * error or exact.band.value is None:
         return exact.band
     band = Band.of(test.by_items, exact.allowance, sums.bootstrap.stretch)
@@ -165,8 +189,8 @@ def _against_groups(estimates: Estimates, test: BiasTest) -> Iterator[str]:
             "errors), and a model learns only a part of that. Use finer groups, or item_features."
         )
     unknown, thin = (
-        item_groups.unknown_share(sums) or 0.0,
-        item_groups.share_with_fewer(sums, _FEW_ROWS),
+        item_terms.unknown_share(sums) or 0.0,
+        item_terms.share_with_fewer(sums, _FEW_ROWS),
     )
     if unknown > _MOST_UNKNOWN:
         yield (
@@ -214,9 +238,9 @@ def item_weights(estimates: Estimates, level: float) -> ItemWeights:
     test, facts = BiasTest.of(estimates.sums), estimates.sums.totals[ITEM_SUMS].facts
     return ItemWeights(
         groups=facts.groups,
-        exact=item_groups.is_exact(estimates.sums),
+        exact=item_terms.is_exact(estimates.sums),
         ess=_ess(estimates),
-        unknown=item_groups.unknown_share(estimates.sums),
+        unknown=item_terms.unknown_share(estimates.sums),
         bias=_bias(test, level),
         biased=abs(test.z) > BIAS_SHOWN,
         items_differ=facts.own_effects_z > _ITEMS_DIFFER,

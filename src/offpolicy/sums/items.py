@@ -26,8 +26,12 @@ class ItemFacts:
     groups: int
     rows_alike: Floats
     """[item]: how many of the rows that were fitted to are in its group."""
-    doubt: Floats
-    """[item]: the variance of what the model cannot know of it."""
+    learned: Floats
+    """[item]: the share of its own effect that the model has learned."""
+    own_variance: float
+    """Of items' own effects. 0 unless the model has them."""
+    drawn_variance: Floats
+    """[item]: of what the model makes of its mean description, where that is of a few draws."""
     is_drawn: bool
     """An item's description varies from row to row, by chances that had to be estimated."""
     own_effects_z: float
@@ -53,6 +57,9 @@ class Streams(NamedTuple):
     steady: Floats
     """The weight that `auto` uses: w, or where w is a product over columns, its additive part."""
     steady_residual: Floats
+    smooth: Floats
+    """That again; or if the behavior's probabilities of groups are unknown, by a model of them."""
+    smooth_residual: Floats
     ratio: Floats
     ratio_residual: Floats
     known_base: Floats

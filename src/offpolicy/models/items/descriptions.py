@@ -168,7 +168,7 @@ def _centers(points: Floats) -> Floats:
     count = math.ceil(math.sqrt(len(points)) / _ROOT_ROWS_PER_GROUP)
     points = points[:: math.ceil(len(points) / _CLUSTERED_ROWS)]
     start = np.unique(points[:: max(len(points) // count, 1)][:count], axis=0)
-    return np.asarray(kmeans(points, start, thresh=_SETTLED)[0])
+    return start if len(start) == 1 else np.asarray(kmeans(points, start, thresh=_SETTLED)[0])
 
 
 def _nearest(points: Floats, centers: Floats) -> Ints:

@@ -77,6 +77,7 @@ class Items:
             self.context(sample),
             self.logged(sample),
             0 if self.table is None else len(self.table.keys),
+            described.labels[self.code.group],
             groups(sample, sample.block(), seed) % FOLDS,
             row_weights(sample),
         )

@@ -64,6 +64,8 @@ class CrossFit:
     """[fold]: to the rows of all other folds."""
     own_effects: Effects
     """How far items differ, beyond their descriptions."""
+    learned: Floats
+    """[item]: the share of its own effect that the fits hold, on average."""
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,7 @@ class Design:
     """[row, context], the first being 1."""
     item: Ints | None
     items: int
+    group: Ints
     fold: Ints
     weight: Floats
 
@@ -105,9 +108,10 @@ def cross_fit(design: Design, y: Floats, balance: Floats | None = None) -> Cross
     own, effects = None, Effects(0.0, 0.0)
     if balance is not None and design.item is not None:
         own = _Term(-1, indicators(design.item, design.items + 1), _INTERCEPT, root[:, None])
-        effects = _effects(own, balance * left)
+        left = _balanced(left, balance, root, design.group)
+        effects = _effects(own, left)
         is_shown = effects.z > _OWN_EFFECTS_SHOWN
-        own = _with_penalty(own, balance * left, effects.variance) if is_shown else None
+        own = _with_penalty(own, left, effects.variance) if is_shown else None
 
     def without(fold: int) -> Fit:
         rows, width = np.flatnonzero(design.fold != fold), design.context.shape[1]
@@ -121,12 +125,17 @@ def cross_fit(design: Design, y: Floats, balance: Floats | None = None) -> Cross
                 tables[term.number][:, term.columns] = scale * coefficients
             tables[0][0, 0] = scale * center
             if own is not None and balance is not None:
-                residuals = balance[rows] * (centered - _predicted(seen, found))
+                residuals = centered - _predicted(seen, found)
+                residuals = _balanced(residuals, balance[rows], root[rows], design.group[rows])
                 of_items = scale * _solve([own.take(rows)], residuals)[0][:, 0]
         return Fit(tables[0][0], tuple(tables[1:]), of_items)
 
     fits = tuple(in_threads(without, range(FOLDS)))
-    return CrossFit(fits, effects._replace(variance=effects.variance * scale**2))
+    learned = np.zeros(design.items + 1)
+    if own is not None:
+        rows = sum_elsewhere(design, weight)
+        learned = (rows / (rows + own.penalty)).mean(axis=0)
+    return CrossFit(fits, effects._replace(variance=effects.variance * scale**2), learned)
 
 
 def _penalized(design: Design, root: Floats, residuals: Floats) -> tuple[list[_Term], Floats]:
@@ -146,6 +155,12 @@ def _penalized(design: Design, root: Floats, residuals: Floats) -> tuple[list[_T
             alone = [_with_penalty(term, residuals, effects.variance)]
             residuals = residuals - _predicted(alone, _solve(alone, residuals))
     return [_with_penalty(term, residuals, variance) for term, variance in kept], residuals
+
+
+def _balanced(residuals: Floats, balance: Floats, root: Floats, group: Ints) -> Floats:
+    """Less each group's mean, which the balance moves off 0."""
+    means = divide(sum_by(group, balance * root * residuals), sum_by(group, balance * root**2))
+    return np.asarray(balance * (residuals - root * means[group]))
 
 
 def _with_penalty(term: _Term, residuals: Floats, variance: float) -> _Term:
@@ -200,20 +215,9 @@ def _solve(terms: Sequence[_Term], y: Floats) -> list[Floats]:
     return split(scale * cg(operator, scale * scores(y), rtol=_TOLERANCE, maxiter=_MOST_STEPS)[0])
 
 
-def held_out(fit: CrossFit, design: Design) -> Floats:
-    """Each row's prediction by the fit that did not see it."""
-    found = np.empty(len(design.fold))
-    item = np.full(len(found), -1) if design.item is None else design.item
-    for fold, each in enumerate(fit.fits):
-        rows = np.flatnonzero(design.fold == fold)
-        blocks = [block[rows] for block in design.blocks]
-        found[rows] = each.predict(blocks, design.context[rows], item[rows])
-    return found
-
-
-def counts_elsewhere(design: Design) -> Floats:
-    """[fold, item]: how many rows the item has in the other folds."""
+def sum_elsewhere(design: Design, weight: Floats | None = None) -> Floats:
+    """[fold, item]: how many rows, or how much weight, the item has in the other folds."""
     assert design.item is not None
     size = design.items + 1
-    counts = sum_by(design.fold * size + design.item, None, FOLDS * size).reshape(FOLDS, size)
+    counts = sum_by(design.fold * size + design.item, weight, FOLDS * size).reshape(FOLDS, size)
     return np.asarray(counts.sum(axis=0) - counts)

@@ -49,6 +49,7 @@ class _Found(NamedTuple):
     own_gain: Floats
     weight: Floats
     steady: Floats
+    smooth: Floats
     unlisted: Floats
 
 
@@ -117,7 +118,7 @@ class Weigher:
         fit = self.stand_in.fits[rows.fold]
         weight = np.maximum(fit.predict(rows.described.blocks(), rows.context, rows.item), 0.0)
         return _Found(
-            base, q, q, own, ratio, ratio * (q - base), ratio * own, weight, weight, 0 * q
+            base, q, q, own, ratio, ratio * (q - base), ratio * own, weight, weight, weight, 0 * q
         )
 
     def _by_shares(
@@ -140,33 +141,37 @@ class Weigher:
         }
         scale, offered, offered_known = self._offered(rows, behavior, weighed)
         ratios = {number - 1: divide(wanted[number], offered[number], np.nan) for number in weighed}
-        weight = scale * np.prod([ratios[column] for column in self.items.weighed], axis=0)
+        product = scale * np.prod([ratios[column] for column in self.items.weighed], axis=0)
         even = divide(known, offered_known)
-        steady = scale * (even + sum(ratios[column] - even for column in self.items.added))
+        added = scale * (even + sum(ratios[column] - even for column in self.items.added))
         # A label that the table never gives this item has no group to go by.
-        weight, steady = (
+        weight, steady, smooth = (
             np.minimum(np.where(np.isnan(each), rows.ratio, each), LARGEST_WEIGHT)
-            for each in (weight, steady)
+            for each in (product[0], added[0], added[-1])
         )
         unlisted = 2 - known - offered_known
-        found = _Found(base, q, of_item, own, known, gain, own_gain, weight, steady, unlisted)
+        found = _Found(
+            base, q, of_item, own, known, gain, own_gain, weight, steady, smooth, unlisted
+        )
         return found, lines.total(rows.sample_weight)
 
     def _offered(
         self, rows: _Rows, behavior: Shares | Propensities, blocks: set[int]
     ) -> tuple[Floats, dict[int, Floats], Floats]:
-        """Each row's factor, and the behavior's probability of its labels and of known items."""
+        """[form, row]: a factor, and the behavior's probability of the row's labels. The last form
+        is the smoothest. Then [row], its probability of the known items."""
         ones = np.ones(len(rows.item))
         if isinstance(behavior, Shares):
             lines = behavior.at(rows.numbers)
             means = {number: lines.probs @ behavior.blocks[number] for number in blocks}
             offered = {n: _of_own_label(mean, lines.line, rows, n) for n, mean in means.items()}
-            return ones, offered, lines.mean(behavior.is_known)
+            return ones[None], offered, lines.mean(behavior.is_known)
         chances = self.stand_in
         assert isinstance(chances, GroupChances)
         logarithms = behavior.logarithms(rows.numbers)
-        scale = chances.scale(rows.fold, rows.described, rows.item, logarithms)
-        return scale, {n: chances.totals[n - 1][rows.described.labels[n - 1]] for n in blocks}, ones
+        scales = chances.scales(rows.fold, rows.described, rows.context, rows.item, logarithms)
+        labels = rows.described.labels
+        return scales, {n: chances.totals[n - 1][:, labels[n - 1]] for n in blocks}, ones
 
 
 def _of_own_label(by_line: Block, line: Ints, rows: _Rows, block: int) -> Floats:
@@ -188,6 +193,8 @@ def _summed(
         weighted_residual=weight * residual,
         steady=steady,
         steady_residual=steady * residual,
+        smooth=found.smooth,
+        smooth_residual=found.smooth * residual,
         ratio=ratio,
         ratio_residual=ratio * (block.reward - found.of_item),
         known_base=found.known * found.base,
