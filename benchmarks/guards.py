@@ -94,6 +94,23 @@ def as_logs(frame: pl.DataFrame) -> Iterator[tuple[str, pl.DataFrame]]:
     yield "a random row for each step", decided(shuffled.with_columns(episode=episode))
 
 
+def with_positions(frame: pl.DataFrame) -> Iterator[tuple[str, pl.DataFrame, bool]]:
+    """Logs with a `position` among the table's columns, and whether they are lists."""
+    rng = np.random.default_rng(2)
+    frame = frame.head(2000).drop("position", "x7", strict=False)
+    if not frame.width:
+        return
+    slots = rng.integers(1, 4, frame.height)
+    yield "a random slot in each row", decided(frame.with_columns(position=slots)), False
+    steps = frame[np.arange(frame.height).repeat(5)].with_columns(x7=pl.int_range(pl.len()) // 5)
+    walk = np.abs(rng.choice([-1, 1], (frame.height, 5)).cumsum(axis=1)).ravel()
+    yield "a walk in each episode", decided(steps.with_columns(position=walk, episode="x7")), False
+    lists = decided(steps.with_columns(position=pl.int_range(pl.len()) % 5))
+    yield "lists as rows", lists, True
+    yield "lists as shuffled rows", lists.sample(fraction=1, shuffle=True, seed=0), True
+    yield "lists as episodes", lists.rename({"x7": "episode"}), True
+
+
 def with_faults(frame: pl.DataFrame, unit: str, clock: str) -> Iterator[tuple[str, pl.DataFrame]]:
     frame = frame.drop_nulls([unit, clock])
     person = frame[unit].rank("dense").to_numpy()
@@ -113,8 +130,9 @@ def main() -> None:
     refused: Counter[str] = Counter()
     false_alarms: Counter[str] = Counter()
 
-    def count(kind: str, name: str, log: pl.DataFrame, faulty: bool) -> None:
+    def count(kind: str, name: str, log: pl.DataFrame, faulty: bool, saying: str = "") -> None:
         message = refusal(log)
+        message = message if message and saying in message else None
         tried[kind] += 1
         refused[kind] += message is not None
         false_alarms[kind] += message is not None and name in FALSE_ALARMS.get(kind, "").split()
@@ -131,6 +149,8 @@ def main() -> None:
         if (frame := table(package, item)) is not None:
             for kind, log in as_logs(frame):
                 count(kind, f"{package}/{item}", log, faulty=False)
+            for kind, log, faulty in with_positions(frame):
+                count(kind, f"{package}/{item}", log, faulty, saying="like a ranked list")
     for kind, total in tried.items():
         print(f"{kind}: {refused[kind]} of {total} refused, {false_alarms[kind]} of them falsely")
 

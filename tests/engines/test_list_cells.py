@@ -59,6 +59,11 @@ def test_layouts(name, suffix, tmp_path):
         assert op.read_log(path).to_polars()["score"].equals(CANDIDATES["score"])
 
 
+def test_several_files_streamed(tmp_path):
+    paths = [saved(BY_IDS[:99], tmp_path / "a.parquet"), saved(BY_IDS[99:], tmp_path / "b.arrow")]
+    assert read(paths, "stream") == expected(CANDIDATES)
+
+
 @pytest.mark.parametrize("name", ["slots", "ids shown", "structs"])
 def test_in_memory(name):
     frame, lists = WIDE[name], read(WIDE[name])
@@ -125,6 +130,7 @@ FAULTS = {
     "scores": (with_cell(BY_IDS, "score", 250, None), "row 251, column 'score'.* 0 items"),
     "stranger": (with_cell(BY_IDS, "shown", LONG, [99] * 3), "'shown': 99 is not among"),
     "twice": (with_cell(BY_IDS, "shown", LONG, [BY_IDS["action"][LONG][0]] * 3), "there twice"),
+    "no list": (with_cell(OF_SLOTS, "action", 9, None), "row 10, column 'action'.*has no list"),
     "cut": (TEXT, "row 3, column 'reward'.*cut short.$"),
     "which kind": (OF_SLOTS.rename({"slot_prob": "pscore"}), "slot_prob=pscore"),
     "copied request": (pl.concat([OF_SLOTS, OF_SLOTS[5]]), "exported twice"),

@@ -87,6 +87,7 @@ FAULTS = {
     "no reward": (changed(CANDIDATES, "reward", SECOND, None), f"row {SECOND + 1}, column 'rew"),
     "unshown earns": (changed(CANDIDATES, "reward", HIDDEN, 2), f"row {HIDDEN + 1}.*not shown"),
     "fraction": (changed(CANDIDATES, "position", SECOND, 0.5), "not a whole number"),
+    "#REF!": (changed(SAME_LISTS["NA"], "position", HIDDEN, pl.lit("#REF!")), "spreadsheet's"),
     "gap": (changed(CANDIDATES, "position", SECOND, 9), "has a gap"),
     "huge": (changed(CANDIDATES, "position", SECOND, 2**63 - 1), "has a gap"),
     "twice": (changed(CANDIDATES, "position", SECOND, 0), "position 0 twice"),

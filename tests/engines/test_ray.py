@@ -13,6 +13,7 @@ import linear_world
 import polars as pl
 import pytest
 import ray
+from engines import list_logs
 from engines.logs import (
     INTERLEAVED,
     LOG,
@@ -142,6 +143,15 @@ class TestOnTwoNodes:
         monkeypatch.setattr(sources, "BATCH_ROWS", 2000)
         paths = written(tmp_path, LOG.with_columns(x=pl.int_range(pl.len()).sin()), 2)
         assert_agrees(paths, engine="ray", behavior="estimate", features="x", estimators="wis")
+
+    @pytest.mark.parametrize("writer", ["write_parquet", "write_ndjson"])
+    def test_lists(self, connection, tmp_path, writer):
+        rows, path = list_logs.candidates(), tmp_path / "log"
+        getattr(rows.group_by("request_id").agg(pl.all()), writer)(path)
+        shuffled = rows.sample(fraction=1, shuffle=True, seed=0)
+        ray.cloudpickle.register_pickle_by_value(list_logs)
+        for source in (path, shuffled):
+            assert list_logs.read(source, "ray") == list_logs.expected(rows)
 
     def test_fitted_q(self, connection, tmp_path):
         paths = written(tmp_path, linear_world.log(200, 10), 2)

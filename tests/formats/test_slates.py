@@ -113,6 +113,7 @@ def test_ccb(save, text):
 def test_what_is_skipped_dropped_or_restricted(tmp_path):
     unlabelled = CCB.replace("2:-1:0.5,0:0.25,1:0.25", "").replace("0:0:0.75", "")
     (tmp_path / "a").write_text(f"{CCB}\n{unlabelled}\n{CCB.replace('0:0:0.75', '')}")
+    (tmp_path / "a").write_bytes((tmp_path / "a").read_bytes().replace(b"\n", b"\r"))
     (tmp_path / "b").write_text(CCB.replace("0:0:0.75", "0:0:0.75 0,2"))
     (tmp_path / "c").write_text(lines(CCB_JSON | {"pdrop": 0.75}))
     log = read_log(tmp_path)

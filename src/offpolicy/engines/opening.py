@@ -60,7 +60,9 @@ def open_parts(
 
 
 def _sources_of(opened: OpenLog) -> list[Source]:
-    return from_tables(opened.tables, opened.frames)
+    is_spread = any(table.spread for table in opened.tables)
+    selections = opened.judged.files.selections(opened.columns) if is_spread else ()
+    return from_tables(opened.tables, opened.frames, selections)
 
 
 def _check_engine(engine: str, whole: str | None) -> None:
@@ -79,8 +81,8 @@ def _is_large(sources: Sequence[Source]) -> bool:
 def _bytes_in_memory(source: Source) -> float:
     if source.seekable:
         return source.height * row_bytes(source.frame)
-    if (rows := source.table.spread_rows) is not None:
-        return rows * row_bytes(source.frame)
+    if (spread := source.table.spread) is not None:
+        return spread.lines * spread.rows_per_line * row_bytes(source.frame)
     # Only reading it would tell the size of text in an object store.
     return float("inf") if source.table.size is None else source.table.size
 

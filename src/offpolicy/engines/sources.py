@@ -43,17 +43,21 @@ class Source:
     table: Table
     frame: pl.LazyFrame
     batch_rows: int
+    selection: Sequence[pl.Expr] = ()
+    """What makes `frame` of the table's own, if that is spread from lists."""
 
     @property
     def seekable(self) -> bool:
         """Whether any of its rows can be read without those before: true of Parquet and Arrow."""
         table = self.table
-        return table.is_stored and table.unit == "row" and table.spread_rows is None
+        return table.is_stored and table.unit == "row" and table.spread is None
 
     @cached_property
     def height(self) -> int:
         """Its rows, blank ones included. Counting them is a pass, unless it is seekable."""
         with reading(self.table):
+            if self.table.spread is not None:
+                return sum(rows.frame.height for rows in self.stream([]))
             return int(self.frame.select(pl.len()).collect(engine="streaming").item())
 
     @cached_property
@@ -75,11 +79,22 @@ class Source:
 
     def stream(self, columns: Sequence[str] | None) -> Iterator[FileRows]:
         """The batches of a source that is not seekable. Its cells may be text, which is bulky."""
-        above, size = 0, max(self.batch_rows // 2, 1)
+        above = 0
         with reading(self.table):
-            for frame in self.frame.select(only(columns)).collect_batches(chunk_size=size):
+            for frame in self._batches(only(columns)):
                 yield FileRows(frame.rechunk(), above)
                 above += frame.height
+
+    def _batches(self, columns: pl.Expr) -> Iterator[pl.DataFrame]:
+        if (spread := self.table.spread) is None:
+            size = max(self.batch_rows // 2, 1)
+            yield from self.frame.select(columns).collect_batches(chunk_size=size)
+            return
+        # A stream would read far ahead, and each of these lines holds many rows.
+        step = max(int(self.batch_rows / spread.rows_per_line), 1)
+        for start in range(0, spread.lines, step):
+            query = spread.stretch(start, start + step).select(self.selection).select(columns)
+            yield query.collect(engine="in-memory")
 
 
 def only(columns: Sequence[str] | None) -> pl.Expr:
@@ -89,11 +104,19 @@ def only(columns: Sequence[str] | None) -> pl.Expr:
     return pl.selectors.by_name(*columns, LINE, FILE, require_all=False)
 
 
-def from_tables(tables: Sequence[Table], frames: Sequence[pl.LazyFrame]) -> list[Source]:
-    batch_rows = _batch_rows(frames[0])
-    if len(frames) > 1:
-        frames = [f.with_columns(pl.lit(i, pl.Int32).alias(FILE)) for i, f in enumerate(frames)]
-    return [Source(*each, batch_rows) for each in zip(tables, frames, strict=True)]
+def from_tables(
+    tables: Sequence[Table],
+    frames: Sequence[pl.LazyFrame],
+    selections: Sequence[Sequence[pl.Expr]] = (),
+) -> list[Source]:
+    batch_rows, sources = _batch_rows(frames[0]), []
+    for i, (table, frame) in enumerate(zip(tables, frames, strict=True)):
+        file = [pl.lit(i, pl.Int32).alias(FILE)] if len(frames) > 1 else []
+        selection = [*selections[i], *file] if selections else []
+        sources.append(
+            Source(table, frame.with_columns(file) if file else frame, batch_rows, selection)
+        )
+    return sources
 
 
 def from_log(log: Log) -> list[Source]:

@@ -62,9 +62,9 @@ def open_tables(
         numbered = enumerate(sources, 1)
         tables = [_from_memory(item, f"table {i} of the log", columns) for i, item in numbered]
     tables = [with_observation_columns(table, columns) for table in tables]
-    tables = [_with_item_rows(table, columns, is_needed) for table in tables]
     check_one_currency(tables, columns)
-    return [with_plain_text_cells(table, columns) for table in tables]
+    tables = [with_plain_text_cells(table, columns) for table in tables]
+    return [_with_item_rows(table, columns, is_needed) for table in tables]
 
 
 def _are_requests(source: Any, columns: Columns) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import polars as pl
 
@@ -11,6 +11,16 @@ import polars as pl
 LINE = "__line__"
 
 Nesting = Literal["plain", "lists", "lists of objects"]
+
+
+class Spread(NamedTuple):
+    """A Parquet or Arrow file whose own rows are requests, each of which gives several rows."""
+
+    lines: int
+    rows_per_line: float
+    """In its first lines."""
+    stretch: Callable[[int, int], pl.LazyFrame]
+    """The table's frame for the lines from a start up to a stop."""
 
 
 @dataclass(frozen=True)
@@ -58,10 +68,9 @@ class Table:
     """True where the reader has settled what the marks in 1.200 and 1,200 mean."""
     nesting: Nesting | None = None
     """The most that the text of its first cells may hold, where the reader has seen them."""
-    spread_rows: float | None = None
-    """About how many rows there are, where a typed file's own are requests with lists."""
+    spread: Spread | None = None
     plain_columns: frozenset[str] = frozenset()
-    """In such a file, those that held no lists. A reward among them is the request's outcome."""
+    """Where rows were requests, the columns without lists. A reward among them is an outcome."""
     scan_start: Callable[[int], pl.LazyFrame] | None = None
     """Gives `frame` for the first so many lines alone, where that is quicker than its head."""
 

@@ -59,7 +59,7 @@ def reencoded(file: File) -> File:
     content = file.content()
     if not _is_utf8(content):
         content = as_utf8(file.name, content, file.encoding)
-    return file.holding(re.sub(rb"\r+\n?", b"\n", content))
+    return file.holding(re.sub(rb"\r{1,3}\n|\r", b"\n", content))
 
 
 def _is_plain(block: bytes) -> bool:

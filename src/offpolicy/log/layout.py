@@ -286,9 +286,15 @@ class Files:
             if len(kept) == len(self.layout.header):
                 return [frame]
             return [frame.select(pl.selectors.by_name(*kept, *line))]
-        tables, schemas = self.tables[:count], self.schemas[:count]
-        sources = [self._counterparts(kept, file) for file in range(len(tables))]
-        return _aligned(tables, schemas, sources, kept)
+        chosen_of = zip(self.tables, self.selections(kept, count), strict=False)
+        return [table.frame.select(selection) for table, selection in chosen_of]
+
+    def selections(self, columns: Iterable[str], count: int | None = None) -> list[list[pl.Expr]]:
+        """What `frames` selects from each table."""
+        chosen, schemas = set(columns), self.schemas[:count]
+        kept = [name for name in self.layout.header if name in chosen]
+        sources = [self._counterparts(kept, file) for file in range(len(schemas))]
+        return _aligned(schemas, sources, kept)
 
     def _counterparts(self, kept: Sequence[str], file: int) -> dict[str, str | None]:
         """For each kept column of the first file, the one that means the same in this file."""
@@ -457,11 +463,10 @@ def _check_same_roles(first: Roles, other: Roles, first_name: str, other_name: s
 
 
 def _aligned(
-    tables: Sequence[Table],
     schemas: Sequence[pl.Schema],
     sources: Sequence[Mapping[str, str | None]],
     kept: Sequence[str],
-) -> list[pl.LazyFrame]:
+) -> list[list[pl.Expr]]:
     common = {
         name: _common_type(
             {
@@ -473,11 +478,11 @@ def _aligned(
         for name in kept
     }
     return [
-        table.frame.select(
+        [
             *(_cast(source, schema, common[name]).alias(name) for name, source in own.items()),
-            *([LINE] if LINE in schema else []),
-        )
-        for table, schema, own in zip(tables, schemas, sources, strict=True)
+            *([pl.col(LINE)] if LINE in schema else []),
+        ]
+        for schema, own in zip(schemas, sources, strict=True)
     ]
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from offpolicy.formats.faulty_cells import ERROR_TEXT
 from offpolicy.log import cells
 from offpolicy.log.episodes import Episodes
 from offpolicy.log.ids import NO_VALUE
@@ -70,7 +71,10 @@ def with_gaps(rows: Rows, name: str, optional: Flags) -> tuple[Array, Flags]:
 
 def filled_cells(column: pl.Series) -> tuple[Ints, pl.Series]:
     """The rows whose cells hold a value, unlike null, NaN and NA; and those cells."""
-    if (filled := _has_value(column)).all():
+    filled = _has_value(column)
+    if column.dtype == pl.String:  # A spreadsheet's error is for the caller to refuse.
+        filled |= column.str.contains(ERROR_TEXT).fill_null(False)
+    if filled.all():
         return np.arange(len(column)), column
     return np.flatnonzero(filled.to_numpy()), column.filter(filled)
 

@@ -3,7 +3,7 @@
 import ast
 import json
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -22,6 +22,20 @@ _NUMPY_SCALAR = r"np\.\w+\(([^()]*)\)|np\.(True|False)_"
 _NOT_PYTHON = (ValueError, SyntaxError, RecursionError, MemoryError, TypeError)
 
 
+class Place(NamedTuple):
+    """What a check within a query needs of its table."""
+
+    name: str
+    unit: str
+
+    @staticmethod
+    def of(table: Table) -> "Place":
+        return Place(table.name, table.unit)
+
+    def fault(self, line: int, column: str, problem: str) -> InputError:
+        return InputError(f"{self.name}, {self.unit} {line}, column {column!r}: {problem}")
+
+
 class ListColumn(NamedTuple):
     source: str
     """The table's column: this one, or the list of structs of which this is a field."""
@@ -38,7 +52,7 @@ class ListColumn(NamedTuple):
 
 
 def list_columns(
-    table: Table, first: pl.DataFrame, named: Collection[str]
+    place: Place, first: pl.DataFrame, named: Collection[str]
 ) -> dict[str, ListColumn]:
     """By name. A struct's field goes by its own, unless that is taken or `slots.click` is named."""
     found, fields = {}, []
@@ -52,7 +66,7 @@ def list_columns(
                 found[name] = ListColumn(name, lists)
         elif dtype == pl.String and _mostly_lists(first[name]):
             if keys := _keys(first[name]):
-                lists = _decoded(table, name, keys)
+                lists = _decoded(place, name, keys)
             else:
                 found[name] = ListColumn(name, _items(lists), is_text=True)
         fields += [(name, key, lists.list.eval(pl.element().struct.field(key))) for key in keys]
@@ -63,8 +77,9 @@ def list_columns(
     return found
 
 
-def fault(table: Table, line: int, column: str, problem: str) -> InputError:
-    return InputError(f"{table.name}, {table.unit} {line}, column {column!r}: {problem}")
+def with_lists(frame: pl.LazyFrame, lists: Mapping[str, ListColumn]) -> pl.LazyFrame:
+    structs = {each.source for each in lists.values()}.difference(lists)
+    return frame.with_columns(each.lists.alias(name) for name, each in lists.items()).drop(structs)
 
 
 def _mostly_lists(cells: pl.Series) -> bool:
@@ -105,13 +120,13 @@ def _keys(cells: pl.Series) -> list[str]:
     return [*{str(key): None for item in items for key in item if key not in nested}]
 
 
-def _decoded(table: Table, name: str, keys: Iterable[str]) -> pl.Expr:
+def _decoded(place: Place, name: str, keys: Iterable[str]) -> pl.Expr:
     dtype = pl.List(pl.Struct(dict.fromkeys(keys, pl.String)))
-    decode = partial(_decode, Table(table.name, pl.LazyFrame(), unit=table.unit), name, dtype)
+    decode = partial(_decode, place, name, dtype)
     return pl.struct(name, LINE).map_batches(decode, dtype, is_elementwise=True)
 
 
-def _decode(table: Table, name: str, dtype: pl.List, rows: pl.Series) -> pl.Series:
+def _decode(place: Place, name: str, dtype: pl.List, rows: pl.Series) -> pl.Series:
     cells = rows.struct.field(name)
     cells = cells.set(cells.str.contains(_NO_LIST).fill_null(False), None)
     try:
@@ -122,6 +137,6 @@ def _decode(table: Table, name: str, dtype: pl.List, rows: pl.Series) -> pl.Seri
     keys, lists = [field.name for field in dtype.inner.fields], []
     for cell, line in zip(cells, rows.struct.field(LINE), strict=True):
         if (items := [] if cell is None else _parsed(cell)) is None:
-            raise fault(table, line, name, f"{cell[:60]!r} is not a list of objects.")
+            raise place.fault(line, name, f"{cell[:60]!r} is not a list of objects.")
         lists.append([{k: None if i.get(k) is None else str(i[k]) for k in keys} for i in items])
     return pl.Series(lists, dtype=dtype)
