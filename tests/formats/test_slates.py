@@ -39,6 +39,8 @@ def test_obp_slates():
     rows = log.to_polars()
     assert rows["context_1"].to_list() == [0.2] * 3 + [0.4] * 3
     assert rows.select("price", "n_candidates").row(5) == (5, 4)
+    assert not log.layout.independent_slots
+    assert read_log(FEEDBACK | {"action": np.array([3, 3, 0, 2, 3, 1])}).layout.independent_slots
 
 
 @pytest.mark.parametrize(

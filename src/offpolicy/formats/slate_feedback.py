@@ -54,7 +54,9 @@ def read(data: Mapping[Any, Any], name: str) -> Table:
             roles[role] = role if role in frame else key
     if isinstance(count := data.get("n_unique_action"), int | np.integer):
         frame = frame.with_columns(n_candidates=pl.lit(int(count)))
-    return Table(name, frame.lazy(), unit="row", roles=roles)
+    # Only obp's factorizable policies, which draw each slot apart, put one action in two slots.
+    repeats = "action" in frame and frame.n_unique(["slate_id", "action"]) < height
+    return Table(name, frame.lazy(), unit="row", roles=roles, independent_slots=repeats)
 
 
 def _context(context: Any, ids: pl.Series, name: str) -> list[pl.Series]:
