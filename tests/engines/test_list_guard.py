@@ -22,6 +22,7 @@ LISTS = {
         {"episode": [1, 1, 2, 2], "position": [0, 1, 0, 1], "reward": [0, 1, 0, 0]}
     ),
     "shuffled": LARGE.rename({"page": "episode"}).sample(fraction=1, shuffle=True, seed=0),
+    "shuffled, any name": LARGE.rename({"page": "x7"}).sample(fraction=1, shuffle=True, seed=0),
     "slot by slot": LARGE.rename({"page": "view_id"}).sort("rank"),
     "like Open Bandit's": ROWS.rename(
         {

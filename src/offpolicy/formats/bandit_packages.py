@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from offpolicy.formats import memory, slate_feedback
+from offpolicy.formats import memory
 from offpolicy.formats.table import Table
 from offpolicy.formats.vectors import action_columns, state_columns, vector_columns
 from offpolicy.support.errors import InputError, listing
@@ -15,6 +15,7 @@ from offpolicy.support.tensors import to_numpy
 
 _OPEN_BANDIT_ROLES = {"action": "item_id", "reward": "click", "behavior_prob": "propensity_score"}
 _OPEN_BANDIT_COLUMNS = ("position", *_OPEN_BANDIT_ROLES.values())
+_SLATE_KEYS = {"n_rounds", "n_unique_action", "pscore_cascade", "pscore_item_position"}
 
 
 def as_open_bandit(table: Table, *, required: bool) -> Table:
@@ -34,7 +35,9 @@ def from_dict(data: Mapping[Any, Any], name: str) -> Table | None:
     """The table of an obp or scope-rl dict; None for any other."""
     if "step_per_trajectory" in data:
         return _from_scope_rl(data, name)
-    if slate_feedback.is_slate_feedback(data):
+    if "slate_id" in data and not _SLATE_KEYS.isdisjoint(data):
+        from offpolicy.formats import slate_feedback
+
         return slate_feedback.read(data, name)
     if "n_rounds" in data or ("n_actions" in data and np.ndim(data["n_actions"]) == 0):
         return _from_obp(data, name)

@@ -20,11 +20,6 @@ _OF_ACTIONS = ("action_context", "action_embed")
 _ROUNDING = 1e-6
 
 
-def is_slate_feedback(data: Mapping[Any, Any]) -> bool:
-    marks = ("n_rounds", "n_unique_action", *_ROLE_OF.keys() - {"pscore"})
-    return "slate_id" in data and any(key in data for key in marks)
-
-
 def read(data: Mapping[Any, Any], name: str) -> Table:
     given = {
         str(key): values

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import pairwise
+from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
@@ -12,7 +13,6 @@ from offpolicy.log import cells
 from offpolicy.log.episodes import Episodes, arrange, identifiers
 from offpolicy.log.labels import Labels, Pairs
 from offpolicy.log.layout import Layout
-from offpolicy.log.lists import Lists
 from offpolicy.log.probabilities import ProbabilityColumn, checked, inverted
 from offpolicy.log.rewards import outcome_rewards, step_rewards
 from offpolicy.log.rows import Rows, without_blanks
@@ -24,6 +24,9 @@ from offpolicy.support.files import PathLike
 from offpolicy.support.forks import check_fork
 from offpolicy.support.roles import plain_name
 from offpolicy.support.threads import BLOCK_ROWS
+
+if TYPE_CHECKING:
+    from offpolicy.log.lists import Lists
 
 
 @dataclass(frozen=True)
@@ -106,8 +109,10 @@ class Log:
         return None if self.sample_weights is None else self.sample_weights == 0
 
     @cached_property
-    def lists(self) -> Lists:
+    def lists(self) -> "Lists":
         """What each request showed and earned, in a log of ranked lists."""
+        from offpolicy.log.lists import Lists
+
         if not self.layout.has_lists:
             raise self.layout.missing("request column", "Name it with --column request=NAME.")
         actions = self.actions if self.has("action") else None

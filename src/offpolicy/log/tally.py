@@ -9,7 +9,6 @@ from offpolicy.log.copies import Copies, equal_rows
 from offpolicy.log.layout import Layout, naming
 from offpolicy.log.log import Log
 from offpolicy.log.rewards import Repeats
-from offpolicy.log.slots import late_start
 from offpolicy.log.totals import files_to_add_up
 from offpolicy.support.arrays import Array, Ints
 from offpolicy.support.errors import InputError
@@ -149,6 +148,8 @@ class FirstPositions:
 
     def check(self) -> None:
         if len(self.examples) > 1:
+            from offpolicy.log.slots import late_start
+
             raise late_start(self.examples[1].words, 0)
 
 

@@ -1,12 +1,13 @@
 """Saving a log so that it means the same when it is read back."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 import polars as pl
 
 from offpolicy.formats import write_frame
 from offpolicy.log.episodes import Episodes, identifiers
 from offpolicy.log.layout import NO_ROLE, Layout
-from offpolicy.log.lists import Lists
 from offpolicy.log.rewards import Repeats
 from offpolicy.log.rows import Rows
 from offpolicy.support.arrays import Array, Flags
@@ -18,6 +19,9 @@ from offpolicy.support.roles import (
     WRITTEN_LISTS,
     plain_name,
 )
+
+if TYPE_CHECKING:
+    from offpolicy.log.lists import Lists
 
 _UNSETTLED = "__propensity__"
 # The roles for which a log can be refused until the user says that no column plays them.
@@ -45,7 +49,7 @@ def write_log(
     write_frame(frame.rename({_UNSETTLED: "propensity"}, strict=False), path)
 
 
-def write_lists(frame: pl.DataFrame, requests: Episodes, lists: Lists, path: PathLike) -> None:
+def write_lists(frame: pl.DataFrame, requests: Episodes, lists: "Lists", path: PathLike) -> None:
     layout, name = requests.rows.layout, next(iter(lists.rewards))
     repeats = Repeats() if name in layout.outcomes else lists.repeats(name)
     roles = layout.roles.keys() - {"episode"}

@@ -135,8 +135,10 @@ def _is_ranking(sample: Sample, pair: _Ranking) -> bool | None:
     verdicts = [_counts_slots(group, positions, least) for least in (0, 1)]
     if any(verdicts):
         return True
-    name, is_unused = Name.of(pair.request), pair.request in sample.layout.unused()
-    may_repeat = name.is_id or not is_unused or bool(spelled(REQUEST_NAMES, [pair.request]))
+    # Following an id takes a pass, which a column whose cells all differ gets only for its name.
+    is_named = Name.of(pair.request).is_id or bool(spelled(REQUEST_NAMES, [pair.request]))
+    repeats = group.max() + 1 < np.count_nonzero(group >= 0)
+    may_repeat = is_named or repeats or pair.request not in sample.layout.unused()
     return None if None in verdicts and may_repeat else False
 
 
