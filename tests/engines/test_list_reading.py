@@ -134,6 +134,13 @@ def test_files_that_number_their_own_requests():
     assert len(read([SLOTS, SLOTS], episode_ids="per-file")) == 2 * SLOTS["request_id"].n_unique()
 
 
+def test_people_within_the_request_id():
+    frame = SLOTS.with_columns(user=REQUEST // 3, visit=REQUEST % 3).drop("request_id")
+    with pytest.raises(op.InputError, match="cluster=user"):
+        read(frame, columns={"request": "user,visit"})
+    assert len(read(frame, columns={"request": "user,visit", "cluster": "user"})) == 238
+
+
 def test_logs_that_are_not_lists():
     rows = SLOTS.rename({"slot_prob": "pscore"}).drop("target_slot_prob")
     unique = rows.with_columns(request_id=pl.int_range(pl.len()))
@@ -152,6 +159,7 @@ def test_round_trip(suffix, tmp_path):
         log.write(path := tmp_path / f"log.{suffix}")
         again = op.read_log(path)
         assert lists_of(again) == lists_of(log) and np.array_equal(again.units, log.units)
+        assert op.read_log(log.to_polars()).episodes == log.episodes
         assert again.lists.probabilities.keys() == log.lists.probabilities.keys()
 
 

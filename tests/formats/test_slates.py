@@ -96,7 +96,7 @@ def cells(log, *names):
 def test_slates(save, text, tmp_path):
     log = read_log(save(text))
     log.write(path := tmp_path / "again.csv")
-    for each in (log, read_log(path)):
+    for each in (log, read_log(path), read_log(log.to_polars())):
         assert each.layout.independent_slots and each.lists.rewards["outcome"].tolist() == [-0.75]
         found = cells(each, "action", "slot_prob", "draw_prob", "n_candidates")
         assert found == [(0, 1, 1, 1), (2, 0.5, 0.5, 3)]

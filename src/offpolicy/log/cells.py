@@ -208,8 +208,10 @@ def as_text(column: pl.Series) -> pl.Series:
     try:
         return column.cast(pl.String)
     except pl.exceptions.PolarsError as error:
+        lists = " If the rows are requests with ranked lists, name position or slot_prob."
         raise InputError(
             f"Column {column.name!r} holds {column.dtype}; it needs one plain value in each row."
+            + (lists if column.dtype in (pl.List, pl.Array) else "")
         ) from error
 
 

@@ -37,6 +37,11 @@ def spelled(names: Sequence[str], header: Sequence[str]) -> list[str]:
     return [column for column in header if joined_name(column) in names]
 
 
+def request_columns(header: Sequence[str]) -> list[str]:
+    """Those spelled like a request's id. A `Log`'s rows have it as `request` beside its own name."""
+    return ["request"] if "request" in header else spelled(REQUEST_NAMES, header)
+
+
 def with_list_roles(found: Roles, header: Sequence[str], log_name: str) -> Roles:
     """The roles as those of lists, if the header or the user says that it holds them."""
     roles = dict(found.columns)
@@ -83,9 +88,7 @@ def _holds_lists(found: Roles, header: Sequence[str]) -> bool:
 
 
 def _request(spare: Sequence[str], header: Sequence[str], log_name: str) -> tuple[str, ...]:
-    found = spelled(REQUEST_NAMES, spare)
-    if WRITTEN_LISTS in header and "request" in found:
-        return ("request",)
+    found = request_columns(spare)
     if len(found) != 1:
         raise InputError(
             f"{log_name} has columns that belong to ranked lists, but "

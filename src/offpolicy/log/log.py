@@ -22,7 +22,7 @@ from offpolicy.support.arrays import Array, Flags, Floats, Ints, frozen
 from offpolicy.support.errors import InputError, listing
 from offpolicy.support.files import PathLike
 from offpolicy.support.forks import check_fork
-from offpolicy.support.roles import plain_name
+from offpolicy.support.roles import WRITTEN_INDEPENDENT, plain_name
 from offpolicy.support.threads import BLOCK_ROWS
 
 if TYPE_CHECKING:
@@ -339,7 +339,11 @@ class Log:
             elif role in ("state", "action"):
                 labels = self.states if role == "state" else self.actions
                 columns[role] = labels.keys.gather(labels.codes)
-        return pl.DataFrame(columns)
+        is_misnamed = self.reward_names[0] == "reward" and "reward" in self.layout.outcomes
+        if self.layout.has_lists and is_misnamed:  # It would be read back as each slot's own.
+            del columns["reward"]
+        marks = [WRITTEN_INDEPENDENT] if self.layout.independent_slots else []
+        return pl.DataFrame(columns).with_columns(**dict.fromkeys(marks, pl.lit(1)))
 
     def write(self, path: PathLike) -> None:
         """Save as CSV, TSV, JSON Lines, Parquet or Arrow, by the file's suffix.

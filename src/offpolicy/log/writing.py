@@ -15,7 +15,6 @@ from offpolicy.support.files import PathLike
 from offpolicy.support.roles import (
     ROLE_OF,
     WRITTEN_COUNT,
-    WRITTEN_INDEPENDENT,
     WRITTEN_LISTS,
     plain_name,
 )
@@ -54,8 +53,7 @@ def write_lists(frame: pl.DataFrame, requests: Episodes, lists: "Lists", path: P
     repeats = Repeats() if name in layout.outcomes else lists.repeats(name)
     roles = layout.roles.keys() - {"episode"}
     frame = _outright(frame, layout, roles, _shared_columns(requests.rows), repeats)
-    marks = [WRITTEN_LISTS, *([WRITTEN_INDEPENDENT] if layout.independent_slots else [])]
-    write_frame(frame.with_columns(**dict.fromkeys(marks, pl.lit(1))), path)
+    write_frame(frame.with_columns(pl.lit(1).alias(WRITTEN_LISTS)), path)
 
 
 def _outright(

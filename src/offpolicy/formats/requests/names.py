@@ -84,10 +84,9 @@ def may_hold_requests(table: Table, columns: Columns) -> bool:
 
 
 def column_for(role: str, header: Collection[str], columns: Columns) -> str | None:
-    """ "offered" stands for the candidates' ids, which the role `candidates` may name."""
-    own = "candidates" if role == "offered" else role
-    if own in role_choices(columns):
-        return next(iter(columns_for([own], columns, header)), None)
+    """Besides the roles, "offered" stands for a list of the candidates' ids."""
+    if role in role_choices(columns):
+        return next(iter(columns_for([role], columns, header)), None)
     for name in header:
         spelled = ROLE_OF.get(plain_name(name)) or ROLE_OF.get(plain_name(name).removesuffix("s"))
         if spelled == role or joined_name(name) in _ALSO_CALLED.get(role, ()):

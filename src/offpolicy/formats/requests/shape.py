@@ -46,6 +46,12 @@ class FirstRows:
         listed = {role: name for role, name in roles.items() if name in self.lists}
         if not self._are_requests(roles, listed):
             return None
+        for name in columns_for(["candidates"], self.columns, self.lists):
+            if plain_name(name) != "n_candidates":
+                raise InputError(
+                    f"{self.name}: the role candidates is for their number, but {name!r} holds "
+                    "lists. Name the candidates' ids as the action, and the ids shown as shown."
+                )
         lead, shown_ids = self._lead(roles, listed)
         of_slots = {*columns_for(_OF_SLOTS, self.columns, self.lists)}
         of_slots |= {name for role, name in listed.items() if role in _OF_SLOTS}

@@ -150,6 +150,8 @@ def _check_endings_option(layout: Layout) -> None:
 
 def _unused(layout: Layout, options: ReadOptions) -> tuple[str, ...]:
     unused = layout.unused(options.in_use)
+    if layout.has_lists and len(parts := layout.roles["episode"]) > 1:
+        unused += tuple(name for name in parts if Name.of(name).is_person)  # It may be a cluster.
     if options.wanted is None:
         return unused
     anyway = _READ_ANYWAY if layout.has_episodes else ()

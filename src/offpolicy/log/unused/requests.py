@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from offpolicy.log.layout import Files, Layout, naming
-from offpolicy.log.list_roles import PLACING_ROLES, spelled
+from offpolicy.log.list_roles import PLACING_ROLES, request_columns, spelled
 from offpolicy.log.rows import Rows
 from offpolicy.log.unused import vocabulary, written
 from offpolicy.log.unused.drawing import Sampler, comes_back, first_rows, first_sample
@@ -23,7 +23,7 @@ from offpolicy.support.roles import REQUEST_NAMES
 # Of the ids with several positions, this share must count them without a gap.
 _WITHOUT_GAPS = 0.8
 # So many columns are tried as the id, and so many are followed through a log to see them repeat.
-_MOST_IDS, _MOST_FOLLOWED = 32, 3
+_MOST_IDS, _MOST_FOLLOWED = 256, 3
 
 
 class _Ranking(NamedTuple):
@@ -39,7 +39,7 @@ def settled_roles(files: Files) -> dict[str, str]:
     unused = _plain_columns(files)
     if not (placing := spelled(PLACING_ROLES, unused)):
         return {}
-    if len(ids := spelled(REQUEST_NAMES, unused)) != 1 or written.has_our_header(layout):
+    if len(ids := request_columns(unused)) != 1 or written.has_our_header(layout):
         return {}
     if layout.has_episodes and layout.columns_of("step", *layout.ending_roles):
         # Beside episodes that have steps, a position may well be a place in the world.
@@ -63,7 +63,7 @@ def check(files: Files) -> tuple[str, ...]:
     tying = [
         names[0] for role in ("episode", "cluster") if len(names := layout.roles.get(role, ()))
     ]
-    others = [name for name in unused if name not in positions and _may_be_id(layout, name)]
+    others = [name for name in unused if name not in positions and _may_be_id(files, name)]
     others.sort(key=lambda name: (not spelled(REQUEST_NAMES, [name]), not Name.of(name).is_id))
     if (found := _ranking(files, [*tying, *others[:_MOST_IDS]], positions)) is None:
         return ()
@@ -95,8 +95,10 @@ def _is_position(name: Name) -> bool:
     return name.head in vocabulary.POSITIONS and name.words[0] not in vocabulary.QUALIFIER
 
 
-def _may_be_id(layout: Layout, label: str) -> bool:
-    name = Name.of(label)
+def _may_be_id(files: Files, label: str) -> bool:
+    layout, name = files.layout, Name.of(label)
+    if files.schemas[0][label].is_float() and not name.is_id:
+        return False
     if layout.one_step and not layout.options.one_step:  # The format's own columns are no ids.
         return bool(name.is_id or spelled(REQUEST_NAMES, [label]))
     return not (name.is_measure or name.is_clock or name.is_row_number or name.is_weight)
