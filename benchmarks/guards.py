@@ -45,10 +45,13 @@ FALSE_ALARMS = {
         nlme/Wheat2 openintro/climber_drugs openintro/loans_full_schema openintro/ucla_f18
         openintro/ucla_textbooks_f18 robustbase/radarImage Stat2Data/FinalFourIzzo
         Stat2Data/FinalFourIzzo17 Stat2Data/FinalFourLong Stat2Data/FinalFourLong17
-        Stat2Data/FinalFourShort Stat2Data/FinalFourShort17 stevedata/ESS10NO
+        Stat2Data/FinalFourShort Stat2Data/FinalFourShort17 stevedata/ESS10NO openintro/hfi
         """,
     "a row for each episode": "openintro/ucla_f18 openintro/ucla_textbooks_f18",
-    "a random row for each step": "fpp3/boston_marathon mosaicData/HELPfull openintro/cpu",
+    "a random row for each step": """
+        fpp3/boston_marathon mosaicData/HELPfull openintro/cpu openintro/hfi
+        """,
+    "a random slot in each row": "openintro/hfi",
 }
 
 

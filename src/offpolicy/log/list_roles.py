@@ -38,8 +38,9 @@ def spelled(names: Sequence[str], header: Sequence[str]) -> list[str]:
 
 
 def request_columns(header: Sequence[str]) -> list[str]:
-    """Those spelled like a request's id. A `Log`'s rows have it as `request` beside its own name."""
-    return ["request"] if "request" in header else spelled(REQUEST_NAMES, header)
+    """Those spelled like a request's id. A plain `request` may be a copy, or the query's text."""
+    found = spelled(REQUEST_NAMES, header)
+    return [name for name in found if name != "request"] or found
 
 
 def with_list_roles(found: Roles, header: Sequence[str], log_name: str) -> Roles:
@@ -88,6 +89,8 @@ def _holds_lists(found: Roles, header: Sequence[str]) -> bool:
 
 
 def _request(spare: Sequence[str], header: Sequence[str], log_name: str) -> tuple[str, ...]:
+    if WRITTEN_LISTS in header and "request" in spare:
+        return ("request",)
     found = request_columns(spare)
     if len(found) != 1:
         raise InputError(
