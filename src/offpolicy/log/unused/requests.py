@@ -16,7 +16,7 @@ from offpolicy.log.unused.drawing import Sampler, comes_back, first_rows, first_
 from offpolicy.log.unused.names import Name
 from offpolicy.log.unused.sample import Column, Sample
 from offpolicy.log.unused.sequences import LEAST_EXPECTED, STRAYS, collisions
-from offpolicy.support.arrays import Floats, Ints
+from offpolicy.support.arrays import Array, Floats, Ints
 from offpolicy.support.errors import InputError
 from offpolicy.support.roles import REQUEST_NAMES
 
@@ -45,8 +45,26 @@ def settled_roles(files: Files) -> dict[str, str]:
         # Beside episodes that have steps, a position may well be a place in the world.
         found = _ranking(files, ids, spelled(["position"], placing)) is not None
     else:
-        found = comes_back(ids[0], files.tables, [], files.frames(ids))
+        found = _repeats(files, ids[0], placing[0])
     return {"request": ids[0]} if found else {}
+
+
+def _repeats(files: Files, request: str, placing: str) -> bool:
+    names = [*files.layout.columns_of(*files.layout.roles), request, placing]
+    sample = first_sample(first_rows(files, names, all_needed=False)[0], files.layout)
+    if sample is None:
+        return False
+    ids = Column(request, sample.as_written).codes
+    if ids.max() + 1 < np.count_nonzero(ids >= 0):
+        return True
+    if sample.is_all or _numbers_rows(ids, Column(placing, sample.as_written).codes):
+        return False
+    return comes_back(request, files.tables, [], files.frames([request]))
+
+
+def _numbers_rows(ids: Ints, positions: Array) -> bool:
+    """Whether ids rise row by row through mixed positions, as they do in no order of lists."""
+    return bool((np.diff(ids) > 0).all() and (np.diff(positions) < 0).any())
 
 
 def check(files: Files) -> tuple[str, ...]:
@@ -132,6 +150,8 @@ def _is_ranking(sample: Sample, pair: _Ranking) -> bool | None:
     rows = sample.as_written
     positions = Column(pair.position, rows).whole_numbers
     if positions is None or (group := _groups(rows, pair.request)) is None:
+        return False
+    if _numbers_rows(group, positions):
         return False
     # -1 or 0 may stand for a candidate that was not shown.
     verdicts = [_counts_slots(group, positions, least) for least in (0, 1)]
