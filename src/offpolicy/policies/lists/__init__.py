@@ -1,0 +1,1 @@
+"""Policies that fill a request's slots: from candidates' scores, or from a row for each slot."""

@@ -1,0 +1,124 @@
+"""What a policy that goes by scores does with some requests' candidates."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from offpolicy.kernels.lists import draws, race
+from offpolicy.kernels.lists.greedy import greedy_places
+from offpolicy.kernels.lists.moves import move_weights
+from offpolicy.policies.lists.requests import Requests
+from offpolicy.support.arrays import Flags, Floats, Ints, frozen
+
+# exp(−x) is a float up to the first. A gap of the second between two scores is as good as any wider.
+_WIDEST_RANGE, _DECISIVE_GAP = 690.0, 40.0
+
+
+class Drawn(NamedTuple):
+    """A list for each request, drawn from the target. See `draws.draw_lists`."""
+
+    rows: Ints
+    chances: Floats
+    outside: Floats
+
+
+@dataclass(frozen=True)
+class Ranker:
+    requests: Requests
+    scores: Floats
+    """[row], over the temperature. Minus infinity for a candidate that it never shows."""
+    explore: float
+    """The chance of a uniform draw, or `draws.PROPORTIONAL` for a softmax."""
+
+    @property
+    def can_show_any(self) -> bool:
+        """Whether every candidate that has a score has a chance in every slot."""
+        return self.explore != 0
+
+    @cached_property
+    def values(self) -> Floats:
+        """As the kernels take them."""
+        if self.explore != draws.PROPORTIONAL:
+            return self.scores
+        starts = self.requests.block.starts
+        gaps, widest = np.empty(len(self.scores)), np.empty(len(starts) - 1)
+        draws.below_best(self.scores, starts, gaps, widest)
+        if (too_wide := widest > _WIDEST_RANGE).any():
+            _narrow(gaps, self.requests, too_wide)
+        return frozen(np.exp(gaps, out=gaps))
+
+    @cached_property
+    def draws(self) -> Floats:
+        """The chance of each shown item, given those before it. Padded with 1."""
+        found = np.ones(self.requests.filled.shape)
+        draws.logged_draws(*self._arguments, self._scratch(), found)
+        return found
+
+    def ranks(self) -> Floats:
+        """[2, request, slot]: the chance of a better draw than the logged one, and of its like."""
+        found = np.zeros((2, *self.requests.filled.shape))
+        draws.logged_ranks(*self._arguments, self._scratch(), found)
+        return found
+
+    def places(self, wanted: Flags | None = None) -> Floats:
+        """[request, l, k]: the chance that the item shown in slot l lands in slot k.
+
+        It is left at 0 for the requests that are not `wanted`.
+        """
+        count, slots = self.requests.filled.shape
+        placed, sizes = np.zeros((count, slots, slots)), self.requests.block.lengths
+        if slots == 1:
+            return self.draws[:, :, None]
+        chosen = np.arange(count) if wanted is None else np.flatnonzero(wanted)
+        if self.explore != draws.PROPORTIONAL:
+            greedy_places(*self._arguments, chosen, np.empty((slots + 1, slots + 2)), placed)
+            return placed
+        values, _, *lists = self._arguments
+        race.race(
+            values,
+            *lists,
+            chosen[np.argsort(sizes[chosen], kind="stable")],
+            race.nodes_per_octave(slots),
+            np.empty((3, sizes.max(), race.LANES)),
+            np.empty((2, slots, race.LANES)),
+            np.empty((slots, slots, race.LANES)),
+            placed,
+        )
+        return placed
+
+    def draw(self, seed: int, behavior: "Ranker | None") -> Drawn:
+        shape = self.requests.filled.shape
+        found = Drawn(np.full(shape, -1), np.zeros((*shape, shape[1])), np.zeros(shape))
+        offered, uniforms = (behavior or self).scores, self.requests.uniforms(seed)
+        draws.draw_lists(*self._arguments, uniforms, offered, self._scratch(), *found)
+        return found
+
+    def moves_toward(self, target: Drawn) -> Floats:
+        """[2, request, slot]: see `kernels.lists.moves`."""
+        shape = self.requests.filled.shape
+        found, scratch = np.zeros((2, *shape)), np.empty((2, shape[1]))
+        move_weights(
+            *self._arguments, target.chances, target.outside, self._scratch(), scratch, found
+        )
+        return found
+
+    @property
+    def _arguments(self) -> tuple[Floats, float, Ints, Ints, Ints]:
+        requests = self.requests
+        return self.values, self.explore, requests.block.starts, requests.shown, requests.lengths
+
+    def _scratch(self) -> Floats:
+        return np.empty(self.requests.block.lengths.max())
+
+
+def _narrow(gaps: Floats, requests: Requests, too_wide: Flags) -> None:
+    """In place, shorten the decisive gaps between scores, so that every weight is above 0."""
+    sizes = requests.block.lengths
+    rows = np.flatnonzero(np.repeat(too_wide, sizes) & (gaps > -np.inf))
+    request = np.repeat(np.arange(len(sizes)), sizes)[rows]
+    rows = rows[np.lexsort((-gaps[rows], request))]
+    longest_gap = np.minimum(_DECISIVE_GAP, _WIDEST_RANGE / (requests.lengths[request] + 1))
+    depth = np.cumsum(np.clip(-np.diff(gaps[rows], prepend=0.0), 0.0, longest_gap))
+    gaps[rows] = np.maximum(depth[np.searchsorted(request, request)] - depth, -_WIDEST_RANGE)
