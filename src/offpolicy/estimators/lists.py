@@ -3,7 +3,15 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from offpolicy.estimators.direct import MODEL
 from offpolicy.estimators.estimator import RIGHT_PROBABILITIES, Description
+from offpolicy.scoring.lists.weightings import (
+    CASCADE,
+    PER_SLOT,
+    POSITION_BASED,
+    PSEUDO_INVERSE,
+    WHOLE_LIST,
+)
 
 Form = Literal["ordinary", "weighted", "doubly robust"]
 
@@ -36,25 +44,36 @@ def _forms(name: str, title: str, depends: str, *other_names: str) -> list[ListE
 
 
 LIST_ESTIMATORS = [
-    *_forms("whole_list", "sampling of whole lists", ""),
+    *_forms(WHOLE_LIST, "sampling of whole lists", ""),
     *_forms(
-        "cascade",
+        CASCADE,
         "cascade sampling",
         "A slot's reward depends on its own item and those before it.",
         "rips",
     ),
     *_forms(
-        "per_slot", "per-slot sampling", "A slot's reward depends on its own item and slot.", "iips"
+        PER_SLOT, "per-slot sampling", "A slot's reward depends on its own item and slot.", "iips"
     ),
     *_forms(
-        "position_based",
+        POSITION_BASED,
         "position-based sampling",
         "A slot's reward is that of its item, times a factor for the slot.",
         "pbm",
     ),
     *_forms(
-        "pseudo_inverse",
+        PSEUDO_INVERSE,
         "pseudo-inverse sampling",
         "A request's reward is a sum of unseen terms, one for each slot and its item.",
     ),
 ]
+
+LIST_MODEL = Description(
+    name=MODEL.name,
+    title="a model of the whole list",
+    assumption="A slot's reward depends on the other slots only through how attractive their items "
+    "are, and how like its own, as the features show.",
+)
+
+
+def list_estimator(weighting: str, form: Form) -> ListEstimator:
+    return next(e for e in LIST_ESTIMATORS if (e.weighting, e.form) == (weighting, form))

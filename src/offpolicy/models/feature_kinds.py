@@ -91,6 +91,11 @@ class Categories:
     labels: pl.Series
     """The most common first."""
 
+    @staticmethod
+    def of(column: pl.Series) -> "Categories":
+        counted = _labels(column).alias("label").value_counts()
+        return Categories(counted.sort("count", "label", descending=[True, False])["label"])
+
     def read(self, column: pl.Series, locate: Locate) -> Iterator[Array]:
         codes, distinct = encode(_labels(column))
         found = positions(distinct, self.labels)
@@ -115,8 +120,7 @@ def kind_of(column: pl.Series, layout: Layout) -> Kind:
             return Lists(max(int(lists.list.len().fill_null(0).to_numpy().max()), 1))
     elif column.dtype == pl.String and (kind := _kind_of_text(column, layout)) is not None:
         return kind
-    counted = _labels(column).alias("label").value_counts()
-    return Categories(counted.sort("count", "label", descending=[True, False])["label"])
+    return Categories.of(column)
 
 
 def as_numbers(column: pl.Series, layout: Layout) -> list[Floats]:

@@ -11,6 +11,7 @@ from offpolicy.kernels.lists.greedy import greedy_places
 from offpolicy.kernels.lists.moves import move_weights
 from offpolicy.policies.lists.requests import Requests
 from offpolicy.support.arrays import Flags, Floats, Ints, frozen
+from offpolicy.support.errors import InputError
 
 # exp(−x) is a float up to the first. A gap of the second between two scores is as good as any wider.
 _WIDEST_RANGE, _DECISIVE_GAP = 690.0, 40.0
@@ -55,6 +56,17 @@ class Ranker:
         found = np.ones(self.requests.filled.shape)
         draws.logged_draws(*self._arguments, self._scratch(), found)
         return found
+
+    def check_possible(self) -> None:
+        """Refuse a list that this, as the behavior policy, could not have shown."""
+        if not self.draws.all():
+            request, slot = np.argwhere(self.draws == 0)[0]
+            raise InputError(
+                f"{self.requests.log.rows.place(self.requests.row_of(request, slot))}: this "
+                "candidate was shown, but the behavior policy could not have put it there: it has "
+                "no score, or a lower one than another that was left. If the policy explored, give "
+                "it as softmax:COLUMN or epsilon:SHARE,COLUMN."
+            )
 
     def ranks(self) -> Floats:
         """[2, request, slot]: the chance of a better draw than the logged one, and of its like."""

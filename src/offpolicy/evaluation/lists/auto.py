@@ -1,0 +1,219 @@
+"""The default answer for lists.
+
+Its interval rests on the weakest assumption under which enough requests stand for the target. Its
+value starts from the steadiest estimate, and moves toward each sounder one as far as they differ
+beyond chance. The constants were set on the study's design worlds.
+"""
+
+from dataclasses import dataclass, replace
+
+from offpolicy.diagnostics.verdict import Doubt
+from offpolicy.estimators.list_formulas import Series
+from offpolicy.estimators.lists import LIST_MODEL, list_estimator
+from offpolicy.evaluation.leaning import Leaning
+from offpolicy.evaluation.lists.estimates import ListEstimates
+from offpolicy.evaluation.lists.interplay import EVIDENCE, Interplay
+from offpolicy.intervals.band import Band
+from offpolicy.intervals.differences import dissimilarity
+from offpolicy.models.lists.neighbors import ALL, OWN
+from offpolicy.scoring.lists.weightings import (
+    CASCADE,
+    PER_SLOT,
+    POSITION_BASED,
+    PSEUDO_INVERSE,
+    WHOLE_LIST,
+)
+from offpolicy.sums.lists import REWARD
+
+# A correction counts from this many standard errors. That for other slots is the noisiest.
+_FOR_WEIGHTS, _FOR_OTHER_SLOTS = 1.3, 2.0
+# The standard deviation of a model's error, as a share of what it puts down to the other slots.
+_MODEL_SHARE = 0.1
+# A model that is this many standard errors from sampling, though corrected by it, saw the rewards.
+_LEAK_ERRORS = 4.5
+
+_ASSUMING = {
+    CASCADE: "that a slot's reward does not depend on the items below it",
+    PER_SLOT: "that slots do not affect one another",
+    PSEUDO_INVERSE: "that a request's reward is a sum over its slots",
+}
+
+
+@dataclass(frozen=True)
+class ListChoice:
+    band: Band
+    weighting: str
+    """That on which the interval rests, and by which it is judged."""
+    basis: str
+    doubts: tuple[Doubt, ...] = ()
+    plain: Band | None = None
+    """Without a model, which pairs best with the logged value and with similar targets."""
+    leaning: Leaning | None = None
+
+
+def choose(estimates: ListEstimates) -> ListChoice:
+    lists = estimates.lists
+    slots = slot_weighting(estimates)
+    has_model = bool(lists.sums.expected.sums) and not has_leaked(estimates)
+    if slots is None or _needs_no_assumption(estimates):
+        choice = _by_whole_lists(estimates, has_model, slots)
+    else:
+        choice = _by_assumption(estimates, has_model, slots)
+    if not lists.sums.expected.sums or has_model:
+        return choice
+    return replace(choice, doubts=(*choice.doubts, Doubt(False, LEAK)))
+
+
+LEAK = (
+    "The model tells shown candidates from the rest, so it has seen the rewards, and the default "
+    "sets it aside. Drop any feature that was recorded after the list was shown."
+)
+
+
+def slot_weighting(estimates: ListEstimates) -> str | None:
+    """The one that takes a slot at a time."""
+    return next((each for each in (PER_SLOT, PSEUDO_INVERSE) if estimates.lists.has(each)), None)
+
+
+def has_leaked(estimates: ListEstimates) -> bool:
+    """A model of the candidates, weighted as rewards are, must give its own mean for the target."""
+    lists, slots = estimates.lists, slot_weighting(estimates)
+    if slots is None or not estimates.is_useful(slots):
+        return False
+    if estimates.allowance(slots).unsupported or estimates.pooled(slots).bootstrap.unseen.missing:
+        return False
+    gap = lists.direct(OWN) + lists.normalized(slots, OWN) - lists.normalized(slots)
+    return abs(estimates.errors(gap)) > _LEAK_ERRORS
+
+
+def _needs_no_assumption(estimates: ListEstimates) -> bool:
+    if not estimates.lists.has(WHOLE_LIST):
+        return False
+    if estimates.lists.sums.longest <= 1 or estimates.is_useful(WHOLE_LIST):
+        return True
+    return estimates.has_weight(WHOLE_LIST) and not dissimilarity(estimates.episodes(WHOLE_LIST))
+
+
+def _by_whole_lists(estimates: ListEstimates, has_model: bool, slots: str | None) -> ListChoice:
+    lists = estimates.lists
+    series = lists.normalized(WHOLE_LIST)
+    band = plain = estimates.band(series, WHOLE_LIST)
+    title = list_estimator(WHOLE_LIST, "weighted").title
+    if band.value is not None and not dissimilarity(estimates.episodes(WHOLE_LIST)):
+        return ListChoice(band, WHOLE_LIST, "The target weighs every logged list alike.")
+    if has_model:
+        robust = lists.direct(ALL) + lists.normalized(WHOLE_LIST, ALL)
+        if robust[1:].std() < series[1:].std():
+            series, band = robust, estimates.band(robust, WHOLE_LIST)
+            title = list_estimator(WHOLE_LIST, "doubly robust").title
+    basis = f"The interval is from {title}, and assumes nothing about how slots interact."
+    steady = _steady(estimates, has_model, slots)
+    if steady is None or (band.value is not None and steady[1:].std() >= series[1:].std() > 0):
+        return ListChoice(band, WHOLE_LIST, basis, plain=plain)
+    if estimates.is_useful(WHOLE_LIST):
+        steady = _toward(estimates, steady, series, _FOR_WEIGHTS)
+    low, high = band.interval(estimates.options.level)
+    band = band.moved_to(min(max(float(steady[0]), low), high))
+    source = "a model of the list" if has_model else "weights for single slots"
+    basis += f" The value leans on {source}, as far as the log bears that out."
+    leaning = None
+    if has_model and (slots is not None or not estimates.has_weight(WHOLE_LIST)):
+        by_model = model_choice(estimates)
+        reasons = [doubt.reason for doubt in by_model.doubts if doubt.grave]
+        thin = estimates.allowance(by_model.weighting).unsupported or 0.0
+        value = float(lists.direct(ALL)[0])
+        leaning = Leaning("fitted", value, by_model.band, LIST_MODEL.assumption, 1.0, "", reasons, thin)
+    return ListChoice(band, WHOLE_LIST, basis, plain=plain, leaning=leaning)
+
+
+def _by_assumption(estimates: ListEstimates, has_model: bool, slots: str) -> ListChoice:
+    lists = estimates.lists
+    steady = _steady(estimates, has_model, slots)
+    assert steady is not None
+    weighting = slots
+    if estimates.is_useful(CASCADE) and _has_every_slot(estimates):
+        weighting = CASCADE if Interplay(estimates, CASCADE).is_borne_out else slots
+    interplay = Interplay(estimates, weighting)
+    if has_model and not interplay.is_borne_out:
+        choice = model_choice(estimates)
+        return replace(choice, band=_at(choice.band, steady))
+    series = lists.normalized(weighting)
+    if has_model and weighting == slots:
+        series = lists.direct(OWN) + lists.normalized(slots, OWN)
+    band = estimates.band(series + interplay.bias(float(series[0] - lists.logged()[0])), weighting)
+    basis = f"Too few whole lists match the target, so this assumes {_ASSUMING[weighting]}"
+    if not lists.has(WHOLE_LIST):
+        basis = f"Without the probabilities of whole lists, this assumes {_ASSUMING[weighting]}"
+    if interplay.is_borne_out:
+        basis += ". The log bears that out, and the interval allows for what the test cannot exclude."
+    else:
+        basis += ", but for what each does to another by itself." if interplay.is_found else "."
+    doubts = tuple(interplay.doubts(is_corrected=True))
+    return ListChoice(_at(band, steady), weighting, basis, doubts)
+
+
+def _has_every_slot(estimates: ListEstimates) -> bool:
+    """Whether cascade weights reach the slots that matter. Pooled, the first ones hide the rest."""
+    band = estimates.band(estimates.lists.normalized(CASCADE), CASCADE)
+    return band.missing <= (estimates.allowance(CASCADE).unsupported or 0.0)
+
+
+def model_choice(estimates: ListEstimates) -> ListChoice:
+    """At the model's value, with the interval that its residuals leave."""
+    lists, slots = estimates.lists, slot_weighting(estimates)
+    direct = lists.direct(ALL)
+    of_neighbors = float(direct[0] - lists.direct(OWN)[0])
+    doubts = [
+        Doubt(
+            False,
+            "This rests on a model of how slots affect one another, which the log can test only in "
+            "part. Confirm it with a target nearer to the behavior policy, or in a live trial.",
+        )
+    ]
+    basis = f"It relies on {LIST_MODEL.title}, whose errors are weighed by sampling."
+    if slots is None:
+        band = estimates.band(direct + lists.normalized(WHOLE_LIST, ALL), WHOLE_LIST)
+        return ListChoice(band.moved_to(float(direct[0])), WHOLE_LIST, basis, tuple(doubts))
+    left = Interplay(estimates, slots, ALL)
+    series = direct + lists.normalized(slots, ALL) + lists.noise("model", _MODEL_SHARE * of_neighbors)
+    series += left.bias(_MODEL_SHARE * float(direct[0] - lists.logged()[0]))
+    if left.errors > EVIDENCE.doubtful:
+        reason = (
+            f"Slots affect one another in a way that the model misses, by about "
+            f"{left.effect[0]:+.2g} a request ({left.errors:.1f} standard errors). Add the features "
+            "that say how attractive, or how alike, the items are."
+        )
+        doubts.append(Doubt(False, reason))
+    if has_leaked(estimates):
+        doubts.append(Doubt(True, LEAK))
+    band = estimates.band(series, slots).moved_to(float(direct[0]))
+    return ListChoice(band, slots, basis, tuple(doubts))
+
+
+def _steady(estimates: ListEstimates, has_model: bool, slots: str | None) -> Series | None:
+    """The best estimate that does without whole lists."""
+    lists, stream = estimates.lists, ALL if has_model else REWARD
+    if slots is None or lists.sums.longest <= 1:
+        return lists.direct(ALL) if has_model else None
+    sampled = lists.normalized(slots, stream)
+    if has_model:
+        steady = _toward(estimates, lists.direct(ALL), lists.direct(ALL) + sampled, _FOR_WEIGHTS)
+    elif lists.has(POSITION_BASED):
+        by_position = estimates.series(list_estimator(POSITION_BASED, "weighted"))
+        is_steadier = by_position[1:].std() < sampled[1:].std()
+        steady = _toward(estimates, by_position, sampled, _FOR_WEIGHTS) if is_steadier else sampled
+    else:
+        steady = sampled
+    effect = Interplay(estimates, slots, stream).effect
+    return _toward(estimates, steady, steady + effect, _FOR_OTHER_SLOTS)
+
+
+def _toward(estimates: ListEstimates, steady: Series, sound: Series, from_errors: float) -> Series:
+    """By the positive part of James and Stein's factor."""
+    errors = max(abs(estimates.errors(sound - steady)), from_errors)
+    return steady + (1 - (from_errors / errors) ** 2) * (sound - steady)
+
+
+def _at(band: Band, series: Series) -> Band:
+    """Where nothing stands for the target, there is no value."""
+    return band if band.value is None else band.moved_to(float(series[0]))

@@ -1,0 +1,94 @@
+"""What is fitted to a sample of requests: each target's model, and the factors of the slots."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from offpolicy.engines.parts import Parts
+from offpolicy.evaluation.lists.plan import ListPlan, can_model
+from offpolicy.log.log import Log
+from offpolicy.models.cross_fitting import TooFewToFit
+from offpolicy.models.lists.model import ListModel, RewardModel, SuppliedRewards
+from offpolicy.models.lists.position_factors import PositionFactors, Rewarded, fit_factors
+from offpolicy.policies.lists.forms import ByScores, ListPolicy, OnRequests
+from offpolicy.policies.lists.requests import Requests, over_requests
+from offpolicy.scoring.groups import groups
+from offpolicy.scoring.lists.scored import ScoredLists
+from offpolicy.scoring.lists.weightings import POSITION_BASED
+from offpolicy.sums.episode_sample import episode_sample
+from offpolicy.support.arrays import padded
+
+# More rows make the fits steadier, and take time in proportion. Most candidates are not shown.
+_MOST_CANDIDATES, _MOST_SLOT_ROWS = 1_000_000, 250_000
+
+
+@dataclass(frozen=True)
+class Fit:
+    """For one target and metric."""
+
+    model: RewardModel | None = None
+    factors: PositionFactors | None = None
+    sampled_requests: int | None = None
+    """None if the model saw the whole log."""
+
+
+def fit(parts: Parts, plan: ListPlan) -> dict[tuple[str, str], Fit]:
+    options, layout = plan.options, parts.layout
+    fits_features = bool(options.features) and options.q is None
+    fits_features &= options.automatic or plan.needs_model
+    sample = None
+    if fits_features or any(POSITION_BASED in each for each in plan.weightings.values()):
+        most_rows = _MOST_SLOT_ROWS if layout.has_slot_rows else _MOST_CANDIDATES
+        sample = episode_sample(parts, most_rows, options.seed)
+    fits = {}
+    for (name, metric), weightings in plan.weightings.items():
+        target, is_outcome = plan.targets[name], metric in layout.outcomes
+        model: RewardModel | None = None
+        factors = size = None
+        if options.q is not None:
+            model = SuppliedRewards(str(layout.find(options.q)), is_outcome)
+        if sample is not None and metric in sample.log.reward_names:
+            if fits_features and can_model(target, plan.behavior, is_outcome):
+                model = _model(sample.log, target, plan, metric)
+                size = None if sample.is_whole else sample.log.episodes
+            if POSITION_BASED in weightings:
+                factors = _factors(sample.log, target, plan, metric)
+        fits[name, metric] = Fit(model, factors, size)
+    return fits
+
+
+def _model(log: Log, target: ListPolicy, plan: ListPlan, metric: str) -> ListModel | None:
+    """Both scores join the features: each tells what its policy knew of a candidate."""
+    options, requests = plan.options, Requests(log, log.block())
+    policies = target, plan.behavior
+    scores = [each.column for each in policies if isinstance(each, ByScores) and each.column]
+    scored = ScoredLists(requests, *(each.score(log)(requests) for each in policies), options.seed)
+    try:
+        return ListModel.of(scored, metric, [*options.features, *scores], options.learner)
+    except TooFewToFit:
+        if plan.needs_model:
+            raise
+        return None
+
+
+def _factors(log: Log, target: ListPolicy, plan: ListPlan, metric: str) -> PositionFactors | None:
+    policies = target.score(log), plan.behavior.score(log)
+    work = partial(_rewarded, *policies, metric, plan.options.seed)
+    requests = log.episodes if log.sample_weights is None else log.sample_weights.sum()
+    return fit_factors([*over_requests(log, work)], float(requests))
+
+
+def _rewarded(
+    target: OnRequests, behavior: OnRequests, metric: str, seed: int, requests: Requests
+) -> Rewarded:
+    log, rewards = requests.log, requests.rewards(metric)
+    if log.sample_weights is not None:
+        rewards = rewards * log.sample_weights[requests.block.episodes, None]
+    scored = ScoredLists(requests, target(requests), behavior(requests), seed)
+    assert scored.rankers is not None
+    scored.rankers[1].check_possible()
+    request, slot = np.nonzero(rewards)
+    slots = max(int(np.diff(log.lists.starts).max()), 1)
+    places = (padded(each.places(rewards.any(axis=1))[request, slot], slots) for each in scored.rankers)
+    return Rewarded(rewards[request, slot], slot, groups(log, requests.block, seed)[request], *places)

@@ -1,0 +1,150 @@
+"""One run on a log of lists: plan, fit, sum, estimate, choose and judge."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import nullcontext
+from dataclasses import replace
+from typing import Any
+
+from offpolicy.engines.parts import Parts
+from offpolicy.estimators.catalog import AUTO
+from offpolicy.estimators.estimator import Description
+from offpolicy.estimators.importance import WIS
+from offpolicy.estimators.lists import LIST_ESTIMATORS, LIST_MODEL, ListEstimator
+from offpolicy.evaluation.answer import Answer
+from offpolicy.evaluation.cases import Key
+from offpolicy.evaluation.judgement import judged
+from offpolicy.evaluation.lists import auto, interplay
+from offpolicy.evaluation.lists.estimates import ListEstimates, one_step_case
+from offpolicy.evaluation.lists.fit_pass import fit
+from offpolicy.evaluation.lists.main_pass import gather
+from offpolicy.evaluation.lists.plan import make_plan
+from offpolicy.evaluation.options import Options
+from offpolicy.evaluation.provenance import of_run
+from offpolicy.evaluation.records import Evaluation, Provenance
+from offpolicy.intervals.band import Band
+from offpolicy.intervals.monitoring import monitoring_stretch
+from offpolicy.diagnostics.verdict import Doubt
+from offpolicy.scoring.lists.pseudo_inverse import MOST_CELLS, MOST_SETS
+from offpolicy.scoring.lists.weightings import POSITION_BASED, PSEUDO_INVERSE, WHOLE_LIST
+from offpolicy.sums.endings import ENDINGS
+from offpolicy.sums.episodes import EPISODES
+from offpolicy.support.errors import InputError
+from offpolicy.support.threads import one_blas_thread
+
+_OUT_OF_REACH = {
+    PSEUDO_INVERSE: f"is worked out for at most {MOST_CELLS} candidates times slots, and "
+    f"{MOST_SETS:,} sets of candidates that can precede a slot: 22 candidates for 5 slots, 39 for "
+    "4, or 133 for 3",
+    POSITION_BASED: "needs rewards of one sign, to fit a factor to each slot",
+}
+
+
+def run_lists(
+    parts: Parts, targets: Mapping[str, Any], behavior: Any, options: Options
+) -> tuple[dict[Key, Answer], dict[Key, Evaluation]]:
+    plan = make_plan(parts, targets, behavior, options)
+    with one_blas_thread() if options.learner is None else nullcontext():
+        fits = fit(parts, plan)
+        gathered = gather(parts, plan, fits)
+    checked = gathered.evidence.check(options.by)
+    answers, results = {}, {}
+    for key, sums in gathered.cases.items():
+        if not sums.as_logged[EPISODES].count.any():
+            continue
+        estimates = ListEstimates.of(sums, fits[key.target, key.metric], plan.options)
+        origin = replace(
+            of_run(parts.layout, options, targets[key.target], behavior),
+            estimated_behavior=options.estimated_propensities,
+            doubts=checked.doubts,
+            notes=(*gathered.notes, *plan.notes[key.target], *checked.notes, *_notes(estimates)),
+        )
+        answers[key], results[key] = _judged(estimates, origin)
+    if not results:
+        raise InputError(f"{parts.layout.name}: every sample weight is 0.")
+    return answers, results
+
+
+def _judged(estimates: ListEstimates, origin: Provenance) -> tuple[Answer, Evaluation]:
+    """The weights on which the headline rests are diagnosed as those of a one-step log."""
+    options, sums = estimates.options, estimates.lists.sums
+    shown = options.estimators or (AUTO, *_by_default(estimates))
+    choices = {each.name: _choice(estimates, each) for each in shown if each is shown[0] or not isinstance(each, ListEstimator)}
+    bands = {
+        each.name: _band(estimates, each) if isinstance(each, ListEstimator) else choices[each.name].band
+        for each in shown
+    }
+    choice = choices[shown[0].name]
+    pooled = estimates.pooled(choice.weighting)
+    requests = sums.as_logged[ENDINGS].episodes
+    answer = Answer(
+        replace(estimates.as_logged, sums=pooled, bands=bands),
+        choice.band,
+        WIS,
+        estimates.allowance(choice.weighting),
+        choice.basis,
+        paired=(choice.band,) if choice.plain is None else (choice.band, choice.plain),
+        choice=None,
+        guarantee=None,
+        stretch=monitoring_stretch(requests, options.level) if options.monitor else 1.0,
+        leaning=choice.leaning,
+    )
+    origin = replace(origin, doubts=(*origin.doubts, *choice.doubts))
+    plain = replace(options, estimators=shown, features=())
+    result = judged(answer, one_step_case(pooled.totals), plain, origin)
+    return answer, replace(result, steps=sums.slots)
+
+
+def _by_default(estimates: ListEstimates) -> Iterator[Description]:
+    """With one slot, all weightings are the same."""
+    lists = estimates.lists
+    weightings = [each for each in lists.sums.weighted if lists.has(each)]
+    if lists.sums.longest <= 1:
+        weightings = weightings[:1]
+    for form in ("ordinary", "doubly robust") if lists.sums.expected.sums else ("ordinary",):
+        yield from (e for e in LIST_ESTIMATORS if e.form == form and e.weighting in weightings)
+    if lists.sums.expected.sums:
+        yield LIST_MODEL
+
+
+def _choice(estimates: ListEstimates, estimator: Description) -> auto.ListChoice:
+    if estimator is LIST_MODEL:
+        return auto.model_choice(estimates)
+    if not isinstance(estimator, ListEstimator):
+        return auto.choose(estimates)
+    _check_has(estimates, estimator)
+    bias, doubts = interplay.of_named(estimates, estimator.weighting)
+    basis = estimator.assumption
+    if estimator.form == "doubly robust" and auto.has_leaked(estimates):
+        doubts.append(Doubt(True, auto.LEAK))
+    if bias is not None:
+        basis += " The headline's interval allows for what a test of that cannot exclude."
+    band = estimates.named_band(estimator, bias)
+    return auto.ListChoice(band, estimator.weighting, basis, tuple(doubts))
+
+
+def _band(estimates: ListEstimates, estimator: ListEstimator) -> Band:
+    _check_has(estimates, estimator)
+    return estimates.named_band(estimator)
+
+
+def _check_has(estimates: ListEstimates, estimator: ListEstimator) -> None:
+    if not estimates.lists.has(estimator.weighting):
+        reach = _OUT_OF_REACH[estimator.weighting]
+        raise InputError(f"{estimator.name} {reach}. Use {WHOLE_LIST}, or the default estimator.")
+
+
+def _notes(estimates: ListEstimates) -> Iterator[str]:
+    sums, options = estimates.lists.sums, estimates.options
+    if sums.outside is not None and sums.longest > 1:
+        yield "The target fills as many slots as each request did."
+    if sums.outside is not None and not sums.unshown and sums.longest > 1:
+        yield "Every candidate in the log was shown, so the target only puts them in another order."
+    if PSEUDO_INVERSE in sums.weighted and not estimates.lists.has(PSEUDO_INVERSE):
+        yield f"{PSEUDO_INVERSE} {_OUT_OF_REACH[PSEUDO_INVERSE]}."
+    if (size := estimates.fit.sampled_requests) is not None:
+        yield f"The model is fitted to a sample of {size:,} requests."
+    if options.features and options.automatic and estimates.fit.model is None:
+        yield (
+            "The features fit no rewards: that needs more requests, and either the candidates' "
+            "scores or each slot's reward and slot_prob."
+        )

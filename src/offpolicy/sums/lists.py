@@ -1,0 +1,190 @@
+"""What one pass gathers of a log of lists.
+
+A weighting's slots are pooled into one weight and return for each request, whose product is the
+request's term of the ordinary estimate. These are summed, and later judged, as a one-step log is.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from offpolicy.policies.lists.requests import Requests
+from offpolicy.scoring.groups import GROUPS
+from offpolicy.scoring.lists.moves import Moves
+from offpolicy.scoring.lists.scored import ScoredLists
+from offpolicy.scoring.lists.weightings import Weights
+from offpolicy.scoring.scored_log import ScoredBlock, ScoredLog, Units
+from offpolicy.sums.accumulator import Accumulator, Totals
+from offpolicy.support.arrays import Array, Floats, divide, frozen, padded
+
+# The streams of numbers that weights are summed with, besides a model's residuals.
+ONES, REWARD = "ones", "reward"
+
+
+@dataclass(frozen=True)
+class BySlot:
+    """Sums [group, slot], by name. What belongs to a whole request has one slot."""
+
+    sums: Mapping[str, Floats] = field(default_factory=dict)
+
+    def __getitem__(self, name: str) -> Floats:
+        return self.sums[name]
+
+    def __add__(self, other: "BySlot") -> "BySlot":
+        both = {}
+        for name, ours in self.sums.items():
+            slots = max(ours.shape[1], other[name].shape[1])
+            both[name] = padded(ours, slots) + padded(other[name], slots)
+        return BySlot(both)
+
+
+@dataclass(frozen=True)
+class WeightedSums:
+    pooled: Totals
+    streams: BySlot
+    """Of each stream times the weights, with the normalizers for ONES."""
+    heaviest: float
+    """The largest weight of one slot, times its sample weight."""
+    by_slot: bool
+
+    def __add__(self, other: "WeightedSums") -> "WeightedSums":
+        sums = self.pooled + other.pooled, self.streams + other.streams
+        return WeightedSums(*sums, max(self.heaviest, other.heaviest), self.by_slot)
+
+
+@dataclass(frozen=True)
+class MoveSums:
+    others: BySlot
+    below: BySlot
+    hits: Floats
+    """Σ h and Σ h², of `Moves.hits`."""
+    by_ratios: bool
+
+    def __add__(self, other: "MoveSums") -> "MoveSums":
+        sides = self.others + other.others, self.below + other.below
+        return MoveSums(*sides, self.hits + other.hits, self.by_ratios)
+
+
+@dataclass(frozen=True)
+class ListSums:
+    as_logged: Totals
+    """Of each request's whole reward, with a weight of 1."""
+    plain: BySlot
+    """Of each stream with no weights."""
+    expected: BySlot
+    """Of what each model says that the target would earn."""
+    weighted: Mapping[str, WeightedSums | None]
+    """None for a weighting that some request is too large for."""
+    moves: MoveSums | None
+    outside: Floats | None
+    """Of the target's requests and of its slots: those with a candidate that the behavior lacks."""
+    reward_range: tuple[float, float]
+    slots: int
+    unshown: int
+    """How many rows were candidates only."""
+    longest: int
+
+    def __add__(self, other: "ListSums") -> "ListSums":
+        weighted = {
+            name: ours + theirs if ours and (theirs := other.weighted[name]) else None
+            for name, ours in self.weighted.items()
+        }
+        ends = *self.reward_range, *other.reward_range
+        return ListSums(
+            self.as_logged + other.as_logged,
+            self.plain + other.plain,
+            self.expected + other.expected,
+            weighted,
+            self.moves + other.moves if self.moves and other.moves else None,
+            None if self.outside is None or other.outside is None else self.outside + other.outside,
+            (min(ends), max(ends)),
+            self.slots + other.slots,
+            self.unshown + other.unshown,
+            max(self.longest, other.longest),
+        )
+
+
+class Predicted(NamedTuple):
+    """What a model says of some requests, in the shape of their rewards."""
+
+    logged: Floats
+    target: Floats
+
+
+@dataclass(frozen=True)
+class Summer:
+    """Adds up some requests by their groups."""
+
+    requests: Requests
+    part: ScoredLog
+    """The part of the log that they are from, for its groups, size and declared range."""
+
+    @cached_property
+    def units(self) -> Units:
+        block = self.requests.block
+        return replace(self.part.units(block), starts=frozen(np.arange(len(block.starts)), np.int64))
+
+    @cached_property
+    def _into_groups(self) -> Any:
+        units = self.units
+        arrays = units.sample_weight, units.group, units.starts
+        return sparse.csc_array(arrays, shape=(GROUPS, len(units.group)))
+
+    def by_slot(self, streams: Mapping[str, Array]) -> BySlot:
+        return BySlot({name: self._into_groups @ each for name, each in streams.items()})
+
+    def as_one_step(
+        self, weights: Floats, returns: Floats, accumulators: tuple[Accumulator[Any], ...]
+    ) -> Totals:
+        block = ScoredBlock(
+            **vars(self.units),
+            scored=self.part,
+            ratio=frozen(weights),
+            levels=frozen([], np.int64),
+            reward=frozen(returns),
+            longest=1,
+        )
+        found = {each.name: each.of_block(block) for each in accumulators if each.of_block}
+        return Totals({name: total for name, total in found.items() if total is not None})
+
+    def weighted(
+        self,
+        weights: Weights,
+        streams: Mapping[str, Floats],
+        accumulators: tuple[Accumulator[Any], ...],
+    ) -> WeightedSums:
+        filled = streams[ONES] if weights.by_slot else np.ones(weights.normalizers.shape)
+        products = {name: weights.of_rewards * each for name, each in streams.items()}
+        if not weights.by_slot:
+            products = {name: across(each)[:, None] for name, each in products.items()}
+        products[ONES] = weights.normalizers * filled
+        weight = divide(across(products[ONES]), across(filled), 1.0)
+        pooled = self.as_one_step(weight, divide(across(products[REWARD]), weight), accumulators)
+        heaviest = (weights.of_rewards * self.units.sample_weight[:, None]).max()
+        return WeightedSums(pooled, self.by_slot(products), float(heaviest), weights.by_slot)
+
+    def moves(self, moves: Moves, streams: Mapping[str, Floats]) -> MoveSums:
+        others, below = (
+            self.by_slot({name: side * each for name, each in streams.items()})
+            for side in moves.weights
+        )
+        hits = moves.hits * self.units.sample_weight
+        return MoveSums(others, below, np.array([hits.sum(), np.square(hits).sum()]), moves.by_ratios)
+
+    def outside(self, scored: ScoredLists) -> Floats | None:
+        if not scored.knows_support or scored.drawn is None:
+            return None
+        chances = scored.drawn.outside
+        if not chances.any():
+            return np.zeros(2)
+        shares = 1 - (1 - chances).prod(axis=1), divide(across(chances), scored.requests.lengths)
+        return np.asarray((shares * self.units.sample_weight).sum(axis=1))
+
+
+def across(by_slot: Array) -> Floats:
+    """Each request's total. NumPy's `sum` is several times slower along so short an axis."""
+    return np.asarray(np.einsum("rk->r", by_slot))
