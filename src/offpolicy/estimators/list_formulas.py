@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from offpolicy.intervals.bootstrap import Bootstrap
-from offpolicy.scoring.lists.weightings import PER_SLOT
+from offpolicy.scoring.lists.names import PER_SLOT
 from offpolicy.sums.episodes import EPISODES
 from offpolicy.sums.lists import ONES, REWARD, BySlot, ListSums, WeightedSums
 from offpolicy.support.arrays import Floats, divide

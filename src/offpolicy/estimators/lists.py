@@ -5,7 +5,7 @@ from typing import Literal
 
 from offpolicy.estimators.direct import MODEL
 from offpolicy.estimators.estimator import RIGHT_PROBABILITIES, Description
-from offpolicy.scoring.lists.weightings import (
+from offpolicy.scoring.lists.names import (
     CASCADE,
     PER_SLOT,
     POSITION_BASED,

@@ -10,6 +10,7 @@ from offpolicy.diagnostics.probabilities.checks import Checked, check
 from offpolicy.engines.opening import open_parts
 from offpolicy.engines.parts import Parts
 from offpolicy.estimators.approximation import Approximation
+from offpolicy.estimators.lists import ListEstimator
 from offpolicy.evaluation.answer import answer
 from offpolicy.evaluation.approximators import approximator_for
 from offpolicy.evaluation.cases import Case, Key, scored_cases
@@ -31,7 +32,7 @@ from offpolicy.evaluation.provenance import provenance
 from offpolicy.evaluation.records import Comparison, Evaluation, Provenance
 from offpolicy.evaluation.remembered import remembering
 from offpolicy.log.feature_names import feature_names
-from offpolicy.log.layout import ReadOptions
+from offpolicy.log.layout import Layout, ReadOptions
 from offpolicy.models.fitted.model import FittedModel
 from offpolicy.policies.forms import columns_wanted, has_density, is_estimate, needs_whole_log
 from offpolicy.scoring.scored_log import ScoredLog
@@ -60,6 +61,11 @@ def run(
     whole = options.needs_whole_log or partial(needs_whole_log, forms)
     with open_parts(source, reading, needs_whole=whole, whole_clusters=False) as opened:
         options = replace(options, features=feature_names(opened.layout, options.features))
+        if opened.layout.has_lists:
+            from offpolicy.evaluation.lists.pipeline import run_lists
+
+            return compared(*run_lists(opened, targets, behavior, options))
+        _refuse_list_estimators(options, opened.layout)
         parts, plan = make_plan(opened, targets, behavior, options)
 
         # Score, fit and sum.
@@ -83,6 +89,13 @@ def run(
         )
         results[key] = judged(answers[key], case, options, origin)
     return compared(answers, results)
+
+
+def _refuse_list_estimators(options: Options, layout: Layout) -> None:
+    for each in options.estimators or ():
+        if isinstance(each, ListEstimator):
+            advice = "Name it with --column request=NAME, and the slot with position=NAME."
+            raise layout.missing(f"request column, which {each.name} needs", advice)
 
 
 def _passes(parts: Parts, plan: Plan, *, audited: bool) -> tuple[dict[Key, CaseSums], Fits]:

@@ -75,7 +75,8 @@ def sum_steps(
     - to by_step[t], in units of step_levels[t]: w·r, w, and w again if the episode ends or is cut;
     - to by_stage[group, stage]: γ^t·w·r, w for every step of the stage, and w if it ends there;
 
-    and writes by_episode: the last mantissa, the return, and the sum of γ^t·w·r.
+    and writes by_episode: the last mantissa, the return, and the sum of γ^t·w·r. A ratio may be
+    negative, as a pseudo-inverse weight can be.
     """
     for episode in range(len(starts) - 1):
         first, length = starts[episode], starts[episode + 1] - starts[episode]

@@ -22,16 +22,16 @@ _HALF_STEPS = _LARGE ** np.arange(-_REACH, _REACH + 1)
 
 @helper
 def multiply(mantissa: float, level: Level, ratio: float) -> tuple[float, Level]:
-    """A scaled weight times a ratio, which may be any finite float from 0 up."""
+    """A scaled weight times a ratio, which may be any finite float."""
     product = mantissa * ratio
     if _SMALL <= product <= _LARGE:
         return product, level
     if mantissa == 0.0 or ratio == 0.0:
         return 0.0, ZERO_LEVEL
-    while mantissa * ratio > _LARGE:
+    while abs(mantissa * ratio) > _LARGE:
         ratio *= _SMALL * _SMALL
         level += 1
-    while mantissa * ratio < _SMALL:
+    while abs(mantissa * ratio) < _SMALL:
         ratio *= _LARGE * _LARGE
         level -= 1
     return mantissa * ratio, level

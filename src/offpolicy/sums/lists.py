@@ -126,7 +126,9 @@ class Summer:
     @cached_property
     def units(self) -> Units:
         block = self.requests.block
-        return replace(self.part.units(block), starts=frozen(np.arange(len(block.starts)), np.int64))
+        return replace(
+            self.part.units(block), starts=frozen(np.arange(len(block.starts)), np.int64)
+        )
 
     @cached_property
     def _into_groups(self) -> Any:
@@ -173,7 +175,9 @@ class Summer:
             for side in moves.weights
         )
         hits = moves.hits * self.units.sample_weight
-        return MoveSums(others, below, np.array([hits.sum(), np.square(hits).sum()]), moves.by_ratios)
+        return MoveSums(
+            others, below, np.array([hits.sum(), np.square(hits).sum()]), moves.by_ratios
+        )
 
     def outside(self, scored: ScoredLists) -> Floats | None:
         if not scored.knows_support or scored.drawn is None:

@@ -14,7 +14,7 @@ from offpolicy.diagnostics.standard_errors import error_of_sum
 from offpolicy.diagnostics.verdict import Doubt, Thresholds
 from offpolicy.policies.lists.rankers import Ranker
 from offpolicy.scoring.groups import GROUPS
-from offpolicy.support.arrays import Floats, Ints, divide
+from offpolicy.support.arrays import Floats, Ints, divide, sum_by
 
 # u falls into one of these bins. The last ones hold an ε-greedy policy's exploration.
 _BINS = 100
@@ -46,8 +46,8 @@ class DrawCounts:
         is_later = np.arange(bins.shape[1]) > 0
         cells = (2 * group[:, None] + is_later) * _BINS + bins.astype(np.int64)
         counted = requests.filled * weights[:, None]
-        counts = np.bincount(cells.ravel(), counted.ravel(), GROUPS * 2 * _BINS)
-        squares = np.bincount(is_later, weights @ counted, 2)
+        counts = sum_by(cells.ravel(), counted.ravel(), GROUPS * 2 * _BINS)
+        squares = sum_by(is_later, weights @ counted, 2)
         return DrawCounts(counts.reshape(GROUPS, 2, _BINS), squares)
 
     def __add__(self, other: "DrawCounts") -> "DrawCounts":
@@ -67,9 +67,9 @@ class DrawCounts:
             fact = f"low-scoring candidates are shown {'more' if z[place, 0] > 0 else 'less'} often"
             fact += " than it would show them"
         reason = (
-            f"The log {lead} the behavior policy as it was given. In {_PLACES[place]}{where}, {fact} "
-            f"({worst:.1f} standard errors). Check its temperature or share, that every candidate "
-            "has a row, and that no rule changed the lists after they were drawn."
+            f"The log {lead} the behavior policy as it was given. In {_PLACES[place]}{where}, "
+            f"{fact} ({worst:.1f} standard errors). Check its temperature or share, that every "
+            "candidate has a row, and that no rule changed the lists after they were drawn."
         )
         return Checked(("calibration",), ("calibration",), (Doubt(alone > _ERRORS.grave, reason),))
 

@@ -16,7 +16,7 @@ from offpolicy.evaluation.lists.interplay import EVIDENCE, Interplay
 from offpolicy.intervals.band import Band
 from offpolicy.intervals.differences import dissimilarity
 from offpolicy.models.lists.neighbors import ALL, OWN
-from offpolicy.scoring.lists.weightings import (
+from offpolicy.scoring.lists.names import (
     CASCADE,
     PER_SLOT,
     POSITION_BASED,
@@ -122,7 +122,9 @@ def _by_whole_lists(estimates: ListEstimates, has_model: bool, slots: str | None
         reasons = [doubt.reason for doubt in by_model.doubts if doubt.grave]
         thin = estimates.allowance(by_model.weighting).unsupported or 0.0
         value = float(lists.direct(ALL)[0])
-        leaning = Leaning("fitted", value, by_model.band, LIST_MODEL.assumption, 1.0, "", reasons, thin)
+        leaning = Leaning(
+            "fitted", value, by_model.band, LIST_MODEL.assumption, 1.0, "", reasons, thin
+        )
     return ListChoice(band, WHOLE_LIST, basis, plain=plain, leaning=leaning)
 
 
@@ -145,7 +147,9 @@ def _by_assumption(estimates: ListEstimates, has_model: bool, slots: str) -> Lis
     if not lists.has(WHOLE_LIST):
         basis = f"Without the probabilities of whole lists, this assumes {_ASSUMING[weighting]}"
     if interplay.is_borne_out:
-        basis += ". The log bears that out, and the interval allows for what the test cannot exclude."
+        basis += (
+            ". The log bears that out, and the interval allows for what the test cannot exclude."
+        )
     else:
         basis += ", but for what each does to another by itself." if interplay.is_found else "."
     doubts = tuple(interplay.doubts(is_corrected=True))
@@ -175,12 +179,14 @@ def model_choice(estimates: ListEstimates) -> ListChoice:
         band = estimates.band(direct + lists.normalized(WHOLE_LIST, ALL), WHOLE_LIST)
         return ListChoice(band.moved_to(float(direct[0])), WHOLE_LIST, basis, tuple(doubts))
     left = Interplay(estimates, slots, ALL)
-    series = direct + lists.normalized(slots, ALL) + lists.noise("model", _MODEL_SHARE * of_neighbors)
+    series = (
+        direct + lists.normalized(slots, ALL) + lists.noise("model", _MODEL_SHARE * of_neighbors)
+    )
     series += left.bias(_MODEL_SHARE * float(direct[0] - lists.logged()[0]))
     if left.errors > EVIDENCE.doubtful:
         reason = (
             f"Slots affect one another in a way that the model misses, by about "
-            f"{left.effect[0]:+.2g} a request ({left.errors:.1f} standard errors). Add the features "
+            f"{left.effect[0]:+.2g} a request ({left.errors:.1f} standard errors). Add features "
             "that say how attractive, or how alike, the items are."
         )
         doubts.append(Doubt(False, reason))

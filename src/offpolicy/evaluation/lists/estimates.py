@@ -18,7 +18,7 @@ from offpolicy.intervals.allowance import Allowance
 from offpolicy.intervals.band import Band
 from offpolicy.intervals.bootstrap import Replicates, Unseen
 from offpolicy.policies.meaning import PROBABILITIES
-from offpolicy.scoring.lists.weightings import POSITION_BASED, WHOLE_LIST
+from offpolicy.scoring.lists.names import POSITION_BASED, WHOLE_LIST
 from offpolicy.sums.accumulator import Totals
 from offpolicy.sums.episodes import EPISODES, EpisodeSums
 from offpolicy.sums.lists import ONES, REWARD, ListSums
@@ -45,7 +45,9 @@ class ListEstimates:
     def of(sums: ListSums, fit: Fit, options: Options) -> "ListEstimates":
         plain = replace(options, estimators=(WIS,))
         as_logged = estimate(one_step_case(sums.as_logged), {}, None, plain)
-        return ListEstimates(ResampledLists(sums, as_logged.sums.bootstrap), as_logged, fit, options)
+        return ListEstimates(
+            ResampledLists(sums, as_logged.sums.bootstrap), as_logged, fit, options
+        )
 
     def series(self, estimator: ListEstimator) -> Series:
         lists, weighting = self.lists, estimator.weighting

@@ -88,7 +88,9 @@ def _together(found: Sequence[Checked]) -> Checked:
     def distinct(fields: Iterable[tuple[str, ...]]) -> tuple:  # type: ignore[type-arg]
         return tuple(dict.fromkeys(each for own in fields for each in own))
 
-    doubts = max((each.doubts for each in found if each.doubts), key=lambda d: d[0].grave, default=())
+    doubts = max(
+        (each.doubts for each in found if each.doubts), key=lambda d: d[0].grave, default=()
+    )
     return Checked(
         distinct(each.tested for each in found),
         distinct(each.failed for each in found),

@@ -14,8 +14,8 @@ from offpolicy.models.lists.position_factors import PositionFactors, Rewarded, f
 from offpolicy.policies.lists.forms import ByScores, ListPolicy, OnRequests
 from offpolicy.policies.lists.requests import Requests, over_requests
 from offpolicy.scoring.groups import groups
-from offpolicy.scoring.lists.scored import ScoredLists
-from offpolicy.scoring.lists.weightings import POSITION_BASED
+from offpolicy.scoring.lists.names import POSITION_BASED
+from offpolicy.scoring.lists.scored import ScoredLists, some
 from offpolicy.sums.episode_sample import episode_sample
 from offpolicy.support.arrays import padded
 
@@ -63,7 +63,8 @@ def _model(log: Log, target: ListPolicy, plan: ListPlan, metric: str) -> ListMod
     options, requests = plan.options, Requests(log, log.block())
     policies = target, plan.behavior
     scores = [each.column for each in policies if isinstance(each, ByScores) and each.column]
-    scored = ScoredLists(requests, *(each.score(log)(requests) for each in policies), options.seed)
+    new, old = (each.score(log)(requests) for each in policies)
+    scored = ScoredLists(requests, new, old, options.seed)
     try:
         return ListModel.of(scored, metric, [*options.features, *scores], options.learner)
     except TooFewToFit:
@@ -90,5 +91,7 @@ def _rewarded(
     scored.rankers[1].check_possible()
     request, slot = np.nonzero(rewards)
     slots = max(int(np.diff(log.lists.starts).max()), 1)
-    places = (padded(each.places(rewards.any(axis=1))[request, slot], slots) for each in scored.rankers)
-    return Rewarded(rewards[request, slot], slot, groups(log, requests.block, seed)[request], *places)
+    places = (padded(each.places(some(rewards))[request, slot], slots) for each in scored.rankers)
+    return Rewarded(
+        rewards[request, slot], slot, groups(log, requests.block, seed)[request], *places
+    )

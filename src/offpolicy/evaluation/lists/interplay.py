@@ -13,7 +13,7 @@ from offpolicy.diagnostics.verdict import Doubt, Thresholds
 from offpolicy.estimators.list_formulas import Series
 from offpolicy.estimators.lists import list_estimator
 from offpolicy.evaluation.lists.estimates import ListEstimates
-from offpolicy.scoring.lists.weightings import (
+from offpolicy.scoring.lists.names import (
     CASCADE,
     PER_SLOT,
     POSITION_BASED,
@@ -121,7 +121,9 @@ class Interplay:
             return None
         if divide(moves.hits[0] ** 2, moves.hits[1]) < _LEAST_HITS:
             return None
-        effect = lists.moved(moves.below if self.assumption == CASCADE else moves.others, self.stream)
+        effect = lists.moved(
+            moves.below if self.assumption == CASCADE else moves.others, self.stream
+        )
         if moves.by_ratios or lists.sums.reward_range[0] < 0:
             return effect
         growth = divide(lists.normalized(PER_SLOT)[0], lists.logged()[0])

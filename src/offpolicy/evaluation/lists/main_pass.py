@@ -21,15 +21,15 @@ from offpolicy.policies.lists.forms import OnRequests
 from offpolicy.policies.lists.requests import Requests, over_requests
 from offpolicy.policies.propensities import Unlogged
 from offpolicy.scoring.lists.moves import moves
-from offpolicy.scoring.lists.scored import ScoredLists
-from offpolicy.scoring.lists.weightings import (
+from offpolicy.scoring.lists.names import (
     CASCADE,
     PER_SLOT,
     POSITION_BASED,
     PSEUDO_INVERSE,
-    WEIGHTINGS,
     WHOLE_LIST,
 )
+from offpolicy.scoring.lists.scored import ScoredLists
+from offpolicy.scoring.lists.weightings import WEIGHTINGS
 from offpolicy.scoring.scored_log import ScoredLog
 from offpolicy.sums.accumulator import Totals, merged
 from offpolicy.sums.endings import ENDINGS

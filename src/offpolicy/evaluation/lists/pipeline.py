@@ -5,6 +5,7 @@ from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
+from offpolicy.diagnostics.verdict import Doubt
 from offpolicy.engines.parts import Parts
 from offpolicy.estimators.catalog import AUTO
 from offpolicy.estimators.estimator import Description
@@ -19,13 +20,12 @@ from offpolicy.evaluation.lists.fit_pass import fit
 from offpolicy.evaluation.lists.main_pass import gather
 from offpolicy.evaluation.lists.plan import make_plan
 from offpolicy.evaluation.options import Options
-from offpolicy.evaluation.provenance import of_run
+from offpolicy.evaluation.provenance import _described, columns_used, recipe
 from offpolicy.evaluation.records import Evaluation, Provenance
 from offpolicy.intervals.band import Band
 from offpolicy.intervals.monitoring import monitoring_stretch
-from offpolicy.diagnostics.verdict import Doubt
+from offpolicy.scoring.lists.names import POSITION_BASED, PSEUDO_INVERSE, WHOLE_LIST
 from offpolicy.scoring.lists.pseudo_inverse import MOST_CELLS, MOST_SETS
-from offpolicy.scoring.lists.weightings import POSITION_BASED, PSEUDO_INVERSE, WHOLE_LIST
 from offpolicy.sums.endings import ENDINGS
 from offpolicy.sums.episodes import EPISODES
 from offpolicy.support.errors import InputError
@@ -52,8 +52,16 @@ def run_lists(
         if not sums.as_logged[EPISODES].count.any():
             continue
         estimates = ListEstimates.of(sums, fits[key.target, key.metric], plan.options)
-        origin = replace(
-            of_run(parts.layout, options, targets[key.target], behavior),
+        policies = {"target": targets[key.target], "behavior": behavior}
+        columns, unused = columns_used(parts.layout, options, policies)
+        origin = Provenance(
+            columns=columns,
+            unused_columns=unused,
+            skipped=parts.layout.skipped,
+            run={
+                **recipe(parts.layout, behavior, options),
+                "target": _described(targets[key.target]),
+            },
             estimated_behavior=options.estimated_propensities,
             doubts=checked.doubts,
             notes=(*gathered.notes, *plan.notes[key.target], *checked.notes, *_notes(estimates)),
@@ -68,12 +76,8 @@ def _judged(estimates: ListEstimates, origin: Provenance) -> tuple[Answer, Evalu
     """The weights on which the headline rests are diagnosed as those of a one-step log."""
     options, sums = estimates.options, estimates.lists.sums
     shown = options.estimators or (AUTO, *_by_default(estimates))
-    choices = {each.name: _choice(estimates, each) for each in shown if each is shown[0] or not isinstance(each, ListEstimator)}
-    bands = {
-        each.name: _band(estimates, each) if isinstance(each, ListEstimator) else choices[each.name].band
-        for each in shown
-    }
-    choice = choices[shown[0].name]
+    choice = _choice(estimates, shown[0])
+    bands = {each.name: _band(estimates, each) for each in shown}
     pooled = estimates.pooled(choice.weighting)
     requests = sums.as_logged[ENDINGS].episodes
     answer = Answer(
@@ -122,7 +126,9 @@ def _choice(estimates: ListEstimates, estimator: Description) -> auto.ListChoice
     return auto.ListChoice(band, estimator.weighting, basis, tuple(doubts))
 
 
-def _band(estimates: ListEstimates, estimator: ListEstimator) -> Band:
+def _band(estimates: ListEstimates, estimator: Description) -> Band:
+    if not isinstance(estimator, ListEstimator):
+        return _choice(estimates, estimator).band
     _check_has(estimates, estimator)
     return estimates.named_band(estimator)
 

@@ -14,14 +14,14 @@ from offpolicy.estimators.lists import LIST_ESTIMATORS, LIST_MODEL, ListEstimato
 from offpolicy.evaluation.options import Options
 from offpolicy.log.layout import Layout
 from offpolicy.policies.lists.forms import DRAW, LIST, SLOT, ByScores, ListPolicy, parse
-from offpolicy.scoring.lists.weightings import (
+from offpolicy.scoring.lists.names import (
     CASCADE,
     PER_SLOT,
     POSITION_BASED,
     PSEUDO_INVERSE,
-    WEIGHTINGS,
     WHOLE_LIST,
 )
+from offpolicy.scoring.lists.weightings import WEIGHTINGS
 from offpolicy.support.errors import InputError, listing
 
 # A list is an episode whose steps are its slots, so these keep their formulas and their names.
@@ -84,20 +84,13 @@ def check_options(options: Options, layout: Layout) -> None:
     unfit = {
         "--gamma": options.gamma != 1,
         "--guaranteed": options.guaranteed,
+        "--bandwidth": options.bandwidth is not None,
         "--mean-range": options.mean_range is not None,
         "a count of identical requests": "count" in layout.roles,
         "an item's group or features": bool(layout.columns_of("item_group", "item_features")),
     }
     for what in (what for what, is_used in unfit.items() if is_used):
         layout.refuse_lists(what)
-
-
-def refuse_list_estimators(options: Options, layout: Layout) -> None:
-    """For a log that holds no lists."""
-    for each in options.estimators or ():
-        if isinstance(each, ListEstimator):
-            advice = "Name it with --column request=NAME, and the slot with position=NAME."
-            raise layout.missing(f"request column, which {each.name} needs", advice)
 
 
 def _for_lists(named: Description) -> Description:
@@ -123,10 +116,14 @@ def _tests_slots(options: Options) -> bool:
 
 def can_model(target: ListPolicy, behavior: ListPolicy, is_outcome: bool) -> bool:
     """A model needs the target's lists, or else weights that show what each of its slots holds."""
-    return isinstance(target, ByScores) or (SLOT in target.kinds & behavior.kinds and not is_outcome)
+    return isinstance(target, ByScores) or (
+        SLOT in target.kinds & behavior.kinds and not is_outcome
+    )
 
 
-def _check_model(target: ListPolicy, behavior: ListPolicy, options: Options, layout: Layout) -> None:
+def _check_model(
+    target: ListPolicy, behavior: ListPolicy, options: Options, layout: Layout
+) -> None:
     if options.q is not None:
         if not isinstance(options.q, str) or not isinstance(target, ByScores):
             raise InputError(
@@ -185,5 +182,7 @@ def _wanted(obstacles: Mapping[str, str], options: Options, adds_up: bool) -> tu
     if _tests_slots(options) or LIST_MODEL in (options.estimators or ()):
         wanted.add(PER_SLOT if PER_SLOT in possible else PSEUDO_INVERSE)
     if options.automatic:
-        wanted |= {CASCADE, POSITION_BASED, PSEUDO_INVERSE} if adds_up else {CASCADE, POSITION_BASED}
+        wanted |= (
+            {CASCADE, POSITION_BASED, PSEUDO_INVERSE} if adds_up else {CASCADE, POSITION_BASED}
+        )
     return tuple(each for each in possible if each in wanted)

@@ -60,7 +60,13 @@ def chance(value: float, pool: Pool, explore: float) -> float:
 
 @helper
 def copy_unshown(
-    values: Floats, starts: Ints, shown: Ints, lengths: Ints, request: int, gone: float, left: Floats
+    values: Floats,
+    starts: Ints,
+    shown: Ints,
+    lengths: Ints,
+    request: int,
+    gone: float,
+    left: Floats,
 ) -> int:
     """A request's values into `left`, with `gone` for those that were shown. Returns how many."""
     start, size = starts[request], starts[request + 1] - starts[request]

@@ -43,7 +43,7 @@ def greedy_places(
 def _follow(
     better: int, ties: int, size: int, explore: float, states: Floats, placed: Floats
 ) -> None:
-    """states[b, t]: the chance that the item is still left, after b better ones and t of its ties."""
+    """states[b, t]: the chance that the item is left, after b better ones and t of its ties."""
     slots = min(len(placed), size)
     states[: slots + 1, : min(ties, slots) + 2] = 0.0
     states[0, 0] = 1.0

@@ -36,8 +36,8 @@ def move_weights(
 ) -> None:
     """moves[:, request, k]: summed over all other slots j, and over the moves that stay below k.
 
-    c is the target's item, by the `chances` and `outside` of `draw_lists`. The behavior must be able
-    to draw any of its candidates in any slot. `scratch` is [2, slot].
+    c is the target's item, by the `chances` and `outside` of `draw_lists`. The behavior must be
+    able to draw any of its candidates in any slot. `scratch` is [2, slot].
     """
     order, trades = scratch[0], scratch[1]
     for request in range(len(lengths)):
@@ -86,7 +86,8 @@ def _replacements(
     own = order[j]
     total = logged = _list_chance(order, slots, j, unshown, explore)
     for each in range(size):
-        if (value := left[each]) == floor(explore):
+        value = left[each]
+        if value == floor(explore):
             continue
         level, ties, count = unshown
         if explore == PROPORTIONAL:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from offpolicy.kernels.compiled import kernel
+from offpolicy.kernels.compiled import helper, kernel
 from offpolicy.kernels.lists.draws import chance, floor, pool_of
 from offpolicy.support.arrays import Floats, Ints, frozen
 
@@ -76,16 +76,26 @@ def pair_chances(
                     mass, row = held[drawn, n, k], pairs[request, k, members[drawn, n], slot]
                     for item in range(count):
                         row[item] += mass * draws[item]
-            for item in range(count if slot + 1 < members.shape[1] else 0):
-                if (draw := draws[item]) == 0 or reach[drawn] * draw == 0:
-                    continue
-                child, spot = grown[drawn, item], 0
-                if reach[child] == 0:
-                    held[child] = 0.0
-                reach[child] += reach[drawn] * draw
-                for n in range(slot):
-                    is_before = members[drawn, n] < item
-                    spot += is_before
-                    for k in range(slot):
-                        held[child, n + 1 - is_before, k] += held[drawn, n, k] * draw
-                held[child, spot, slot] += reach[drawn] * draw
+            if slot + 1 < members.shape[1]:
+                _grow(drawn, slot, members, grown, draws, reach, held)
+
+
+@helper
+def _grow(
+    drawn: int, slot: int, members: Ints, grown: Ints, draws: Floats, reach: Floats, held: Floats
+) -> None:
+    """Pass a set's chances on to each set with one more."""
+    for item in range(len(draws)):
+        onward = reach[drawn] * draws[item]
+        if onward == 0:
+            continue
+        child, spot = grown[drawn, item], 0
+        if reach[child] == 0:
+            held[child] = 0.0
+        reach[child] += onward
+        for n in range(slot):
+            place = n if members[drawn, n] < item else n + 1
+            spot += place == n
+            for k in range(slot):
+                held[child, place, k] += held[drawn, n, k] * draws[item]
+        held[child, spot, slot] += onward

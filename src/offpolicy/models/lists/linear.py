@@ -57,7 +57,7 @@ class Link:
 
     @property
     def dispersion(self) -> float:
-        """A reward's variance over the slope: the unit in which a penalty is a prior's precision."""
+        """A reward's variance over the slope: it turns a prior's precision into a penalty."""
         return self.spread**2 / float(self.slope(np.array([self.center]))[0])
 
     @property

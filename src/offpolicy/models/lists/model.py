@@ -16,7 +16,7 @@ from offpolicy.scoring.groups import groups
 from offpolicy.scoring.lists.scored import ScoredLists
 from offpolicy.scoring.lists.weightings import for_slots
 from offpolicy.sums.lists import Predicted
-from offpolicy.support.arrays import Floats, Ints, divide
+from offpolicy.support.arrays import Floats, Ints, divide, padded
 
 # The model that is an item's guess times its slot's factor.
 FACTORED = "factored"
@@ -150,10 +150,14 @@ class ListModel:
 def _in_blocks(describe: _Describer, log: Log, slots: int) -> Described:
     """The logged lists, without ever holding all candidates' features."""
 
-    def of_block(requests: Requests) -> list[Any]:
-        guesses, features, pool, filled = describe(requests, [requests.shown])[0]
-        more = (0, slots - filled.shape[1])
-        guesses, filled = (np.pad(each, [(0, 0), more]) for each in (guesses, filled))
-        return [guesses, np.pad(features, [(0, 0), more, (0, 0)]), pool, filled]
+    def of_block(requests: Requests) -> Described:
+        lists = describe(requests, [requests.shown])[0]
+        more = (0, slots - lists.filled.shape[1])
+        return Described(
+            padded(lists.guesses, slots),
+            np.pad(lists.features, [(0, 0), more, (0, 0)]),
+            lists.pool,
+            padded(lists.filled, slots),
+        )
 
     return Described(*map(np.concatenate, zip(*over_requests(log, of_block), strict=True)))

@@ -122,7 +122,9 @@ def _by_slot(link: Link, terms: Floats, rewards: Floats, filled: Flags, weights:
     found = np.empty((slots, count))
     for k, rows in enumerate(filled.T):
         prior = np.append(pooled[k], pooled[slots:])
-        found[k] = fit_linear(link, terms[rows, k], rewards[rows, k], weights[rows], precision, prior)
+        found[k] = fit_linear(
+            link, terms[rows, k], rewards[rows, k], weights[rows], precision, prior
+        )
     return found
 
 

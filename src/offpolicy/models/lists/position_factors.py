@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from offpolicy.scoring.groups import GROUPS
-from offpolicy.support.arrays import Floats, Ints, divide
+from offpolicy.support.arrays import Floats, Ints, divide, sum_by
 
 _MOST_ROUNDS, _SETTLED = 500, 1e-10
 # Each slot is credited this share of an average reward, so that none has a factor of 0.
@@ -45,7 +45,7 @@ def fit_factors(pieces: Sequence[Rewarded], requests: float) -> PositionFactors 
     if reward.min() < 0 < reward.max():
         return None
     size, factors = np.abs(reward), np.ones(slots)
-    earned, prior = np.bincount(slot, size, slots), _PRIOR_REWARDS * size.mean()
+    earned, prior = sum_by(slot, size, slots), _PRIOR_REWARDS * size.mean()
     for _ in range(_MOST_ROUNDS):
         exposure = divide(size, behavior @ factors) @ behavior
         last, factors = factors, (earned + prior) / (exposure + prior)
@@ -60,4 +60,4 @@ def fit_factors(pieces: Sequence[Rewarded], requests: float) -> PositionFactors 
     information = np.diag(size @ shares + prior) - shares.T @ (size[:, None] * shares)
     step = np.linalg.solve(information, slope)
     pulls = size * (step[slot] - shares @ step)
-    return PositionFactors(factors, np.bincount(group, pulls - pulls.mean(), GROUPS))
+    return PositionFactors(factors, sum_by(group, pulls - pulls.mean(), GROUPS))

@@ -42,7 +42,7 @@ class ListPolicy(Protocol):
 def parse(form: Any, role: str, context: Context) -> tuple[ListPolicy, tuple[str, ...]]:
     """The policy, and sentences for the output about how it was understood."""
     layout = context.layout
-    kind, argument = forms.split(form) if isinstance(form, str) else ("", "")
+    kind, argument = forms._split(form) if isinstance(form, str) else ("", "")
     if form is None:
         return _own_columns(role, layout), ()
     if forms.is_estimate(form):
@@ -200,7 +200,7 @@ class ByRow:
             prefix = "target_" if self.role == "target" else ""
             raise InputError(
                 f"The {self.role} policy gives one probability for each row, which in a list could "
-                f"be of three kinds. Put it in a column, and name that as {prefix}{SLOT} (this item "
+                f"be of three kinds. Put it in a column, and name it as {prefix}{SLOT} (this item "
                 f"in this slot), {prefix}{DRAW} (given the slots before) or {prefix}{LIST}. Or "
                 "give each slot's item, with choice:COLUMN."
             )

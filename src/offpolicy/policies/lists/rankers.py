@@ -10,10 +10,10 @@ from offpolicy.kernels.lists import draws, race
 from offpolicy.kernels.lists.greedy import greedy_places
 from offpolicy.kernels.lists.moves import move_weights
 from offpolicy.policies.lists.requests import Requests
-from offpolicy.support.arrays import Flags, Floats, Ints, frozen
+from offpolicy.support.arrays import Array, Flags, Floats, Ints, frozen
 from offpolicy.support.errors import InputError
 
-# exp(−x) is a float up to the first. A gap of the second between two scores is as good as any wider.
+# exp(−x) is a float up to the first. A gap of the second between two scores decides their order.
 _WIDEST_RANGE, _DECISIVE_GAP = 690.0, 40.0
 
 
@@ -74,7 +74,7 @@ class Ranker:
         draws.logged_ranks(*self._arguments, self._scratch(), found)
         return found
 
-    def places(self, wanted: Flags | None = None) -> Floats:
+    def places(self, wanted: Array | None = None) -> Floats:
         """[request, l, k]: the chance that the item shown in slot l lands in slot k.
 
         It is left at 0 for the requests that are not `wanted`.
@@ -87,10 +87,12 @@ class Ranker:
         if self.explore != draws.PROPORTIONAL:
             greedy_places(*self._arguments, chosen, np.empty((slots + 1, slots + 2)), placed)
             return placed
-        values, _, *lists = self._arguments
+        values, _, starts, shown, lengths = self._arguments
         race.race(
             values,
-            *lists,
+            starts,
+            shown,
+            lengths,
             chosen[np.argsort(sizes[chosen], kind="stable")],
             race.nodes_per_octave(slots),
             np.empty((3, sizes.max(), race.LANES)),

@@ -13,7 +13,7 @@ from offpolicy.support.threads import BLOCK_ROWS, spans
 # The work on a request grows with the sets that can precede a slot, and with the cube of its
 # candidates times slots. At either limit it is about a millisecond.
 MOST_SETS, MOST_CELLS = 10_000, 400
-# The matrix is singular, since every slot holds one item. On its range this changes next to nothing.
+# The matrix is singular, since every slot holds one item. On its range this does no harm.
 _RIDGE = 1e-11
 
 

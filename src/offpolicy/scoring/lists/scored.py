@@ -9,7 +9,7 @@ from offpolicy.kernels.counts import LARGEST_RATIO
 from offpolicy.policies.lists.forms import DRAW, LIST, SLOT, Given
 from offpolicy.policies.lists.rankers import Drawn, Ranker
 from offpolicy.policies.lists.requests import Requests
-from offpolicy.support.arrays import Flags, Floats, divide
+from offpolicy.support.arrays import Array, Floats, divide
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class ScoredLists:
             target, behavior = map(_in_own_slots, self.places)
         else:
             target = _of_kind(self.target, SLOT)
-            behavior = _of_kind(self.behavior, SLOT, (target * self.requests.filled).any(axis=1))
+            behavior = _of_kind(self.behavior, SLOT, some(target * self.requests.filled))
         return np.where(self.requests.filled, _ratios(target, behavior), 1.0)
 
     @cached_property
@@ -51,7 +51,7 @@ class ScoredLists:
         """The target's and the behavior's `Ranker.places`, wherever the target's are not all 0."""
         assert self.rankers is not None
         target = self.rankers[0].places()
-        return target, self.rankers[1].places(target.any(axis=(1, 2)))
+        return target, self.rankers[1].places(some(target))
 
     @cached_property
     def drawn(self) -> Drawn | None:
@@ -69,7 +69,7 @@ class ScoredLists:
 
     @property
     def knows_support(self) -> bool:
-        """Whether the behavior could show just those of the target's lists that it has scores for."""
+        """Whether the behavior can show any list of the candidates that it has scores for."""
         return self.rankers is not None and self.rankers[1].can_show_any
 
 
@@ -81,6 +81,11 @@ def running_products(ratios: Floats) -> Floats:
     return products
 
 
+def some(values: Floats) -> Array:
+    """For each request, whether any of its numbers is other than 0."""
+    return np.asarray(np.einsum("rk->r", np.abs(values).reshape(len(values), -1)) > 0)
+
+
 def _gives(policy: Ranker | Given, kind: str) -> bool:
     return isinstance(policy, Ranker) or kind in policy or (kind == LIST and DRAW in policy)
 
@@ -90,7 +95,7 @@ def _is_given(policy: Ranker | Given) -> bool:
     return not isinstance(policy, Ranker) and LIST in policy
 
 
-def _of_kind(policy: Ranker | Given, kind: str, wanted: Flags | None = None) -> Floats:
+def _of_kind(policy: Ranker | Given, kind: str, wanted: Array | None = None) -> Floats:
     if kind == LIST and not _is_given(policy):
         return np.asarray(_of_kind(policy, DRAW).prod(axis=1, keepdims=True))
     if not isinstance(policy, Ranker):

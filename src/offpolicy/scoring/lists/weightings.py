@@ -5,12 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from offpolicy.scoring.lists.names import (
+    CASCADE,
+    PER_SLOT,
+    POSITION_BASED,
+    PSEUDO_INVERSE,
+    WHOLE_LIST,
+)
 from offpolicy.scoring.lists.pseudo_inverse import exact_weights
 from offpolicy.scoring.lists.scored import ScoredLists, running_products
 from offpolicy.support.arrays import Floats, divide
-
-WHOLE_LIST, CASCADE, PER_SLOT = "whole_list", "cascade", "per_slot"
-POSITION_BASED, PSEUDO_INVERSE = "position_based", "pseudo_inverse"
 
 
 class Weights(NamedTuple):
@@ -43,7 +47,8 @@ def position_based(scored: ScoredLists, factors: Floats | None) -> Weights:
     assert factors is not None
     filled = scored.requests.filled
     own = for_slots(factors, filled.shape[1])
-    weights = divide(*(places @ own for places in scored.places))
+    target, behavior = scored.places
+    weights = divide(target @ own, behavior @ own)
     return Weights(weights, divide(weights @ own, filled @ own, 1.0)[:, None])
 
 
