@@ -6,9 +6,10 @@ from functools import cached_property
 import numpy as np
 
 from offpolicy.intervals.bootstrap import Bootstrap
+from offpolicy.scoring.lists.moves import BY_RATIOS
 from offpolicy.scoring.lists.names import PER_SLOT
 from offpolicy.sums.episodes import EPISODES
-from offpolicy.sums.lists import ONES, REWARD, BySlot, ListSums, WeightedSums
+from offpolicy.sums.lists import ONES, REWARD, ListSums, WeightedSums
 from offpolicy.support.arrays import Floats, divide
 
 Series = Floats
@@ -51,18 +52,20 @@ class ResampledLists:
         earned, weight = (self._totals(streams[each])[:, 0] for each in (stream, ONES))
         return np.where(weight > 0, divide(earned, weight), self._mean(self.sums.plain[stream]))
 
-    def moved(self, side: BySlot, stream: str = REWARD) -> Series:
-        """Σ d (r − mean r) / n, for the weights d of `scoring.lists.moves`."""
+    def moved(self, kind: int, below: bool, stream: str = REWARD) -> Series:
+        """Σ d (r − mean r) / n, for one kind of the weights d of `scoring.lists.moves`."""
         assert self.sums.moves is not None
+        side = self.sums.moves.sides[kind, below]
         means = divide(self._totals(self.sums.plain[stream]), self._filled)
-        if self.sums.moves.by_ratios and self.has(PER_SLOT):
+        if kind == BY_RATIOS and self.has(PER_SLOT):
             means = self._slot_means(PER_SLOT, stream)
         centered = self._totals(side[stream]) - means * self._totals(side[ONES])
         return np.asarray(centered.sum(axis=1) / self._count)
 
-    def mean_of(self, side: BySlot) -> Series:
+    def mean_move(self, kind: int) -> Series:
         """Σ d / n."""
-        return self._mean(side[ONES])
+        assert self.sums.moves is not None
+        return self._mean(self.sums.moves.sides[kind, False][ONES])
 
     def noise(self, name: str, size: float) -> Series:
         """0, with a normal error of this size. Targets share the draws of one name."""

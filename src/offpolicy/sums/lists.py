@@ -18,11 +18,12 @@ from offpolicy.scoring.lists.moves import Moves
 from offpolicy.scoring.lists.scored import ScoredLists
 from offpolicy.scoring.lists.weightings import Weights
 from offpolicy.scoring.scored_log import ScoredBlock, ScoredLog, Units
-from offpolicy.sums.accumulator import Accumulator, Totals
+from offpolicy.sums.accumulator import Accumulator, Totals, merged
 from offpolicy.support.arrays import Array, Floats, divide, frozen, padded
 
 # The streams of numbers that weights are summed with, besides a model's residuals.
 ONES, REWARD = "ones", "reward"
+SQUARES = "squares"
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ class BySlot:
 class WeightedSums:
     pooled: Totals
     streams: BySlot
-    """Of each stream times the weights, with the normalizers for ONES."""
+    """Of each stream times the weights, with the normalizers for ONES, and their SQUARES."""
     heaviest: float
     """The largest weight of one slot, times its sample weight."""
     by_slot: bool
@@ -58,15 +59,15 @@ class WeightedSums:
 
 @dataclass(frozen=True)
 class MoveSums:
-    others: BySlot
-    below: BySlot
+    sides: Mapping[tuple[int, bool], BySlot]
+    """By the kind of weight, and whether it is for the slots below alone."""
     hits: Floats
     """Σ h and Σ h², of `Moves.hits`."""
-    by_ratios: bool
+    open_moves: Floats
 
     def __add__(self, other: "MoveSums") -> "MoveSums":
-        sides = self.others + other.others, self.below + other.below
-        return MoveSums(*sides, self.hits + other.hits, self.by_ratios)
+        sides = merged(self.sides, other.sides)
+        return MoveSums(sides, self.hits + other.hits, self.open_moves + other.open_moves)
 
 
 @dataclass(frozen=True)
@@ -164,20 +165,21 @@ class Summer:
         if not weights.by_slot:
             products = {name: across(each)[:, None] for name, each in products.items()}
         products[ONES] = weights.normalizers * filled
+        products[SQUARES] = np.square(products[ONES]) * self.units.sample_weight[:, None]
         weight = divide(across(products[ONES]), across(filled), 1.0)
         pooled = self.as_one_step(weight, divide(across(products[REWARD]), weight), accumulators)
         heaviest = (weights.of_rewards * self.units.sample_weight[:, None]).max()
         return WeightedSums(pooled, self.by_slot(products), float(heaviest), weights.by_slot)
 
     def moves(self, moves: Moves, streams: Mapping[str, Floats]) -> MoveSums:
-        others, below = (
-            self.by_slot({name: side * each for name, each in streams.items()})
-            for side in moves.weights
-        )
-        hits = moves.hits * self.units.sample_weight
-        return MoveSums(
-            others, below, np.array([hits.sum(), np.square(hits).sum()]), moves.by_ratios
-        )
+        sides = {
+            (kind, bool(below)): self.by_slot({name: side * each for name, each in streams.items()})
+            for kind, weights in moves.weights.items()
+            for below, side in enumerate(weights)
+        }
+        weight = self.units.sample_weight
+        hits = moves.hits * weight
+        return MoveSums(sides, np.array([hits.sum(), hits @ hits]), moves.open_moves @ weight)
 
     def outside(self, scored: ScoredLists) -> Floats | None:
         if not scored.knows_support or scored.drawn is None:

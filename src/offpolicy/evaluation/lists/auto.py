@@ -7,7 +7,9 @@ beyond chance. The constants were set on the study's design worlds.
 
 from dataclasses import dataclass, replace
 
-from offpolicy.diagnostics.verdict import Doubt
+import numpy as np
+
+from offpolicy.diagnostics.verdict import ESS, Doubt
 from offpolicy.estimators.list_formulas import Series
 from offpolicy.estimators.lists import LIST_MODEL, list_estimator
 from offpolicy.evaluation.leaning import Leaning
@@ -19,16 +21,18 @@ from offpolicy.models.lists.neighbors import ALL, OWN
 from offpolicy.scoring.lists.names import (
     CASCADE,
     PER_SLOT,
-    POSITION_BASED,
     PSEUDO_INVERSE,
     WHOLE_LIST,
 )
-from offpolicy.sums.lists import REWARD
+from offpolicy.sums.lists import ONES, REWARD, SQUARES
+from offpolicy.support.arrays import divide
 
 # A correction counts from this many standard errors. That for other slots is the noisiest.
 _FOR_WEIGHTS, _FOR_OTHER_SLOTS = 1.3, 2.0
 # The standard deviation of a model's error, as a share of what it puts down to the other slots.
 _MODEL_SHARE = 0.1
+# Slots that earn less than this share of the reward need no weights of their own.
+_NEGLIGIBLE_SHARE = 0.03
 # A model that is this many standard errors from sampling, though corrected by it, saw the rewards.
 _LEAK_ERRORS = 4.5
 
@@ -133,7 +137,7 @@ def _by_assumption(estimates: ListEstimates, has_model: bool, slots: str) -> Lis
     steady = _steady(estimates, has_model, slots)
     assert steady is not None
     weighting = slots
-    if estimates.is_useful(CASCADE) and _has_every_slot(estimates):
+    if _reaches_every_slot(estimates):
         weighting = CASCADE if Interplay(estimates, CASCADE).is_borne_out else slots
     interplay = Interplay(estimates, weighting)
     if has_model and not interplay.is_borne_out:
@@ -148,7 +152,7 @@ def _by_assumption(estimates: ListEstimates, has_model: bool, slots: str) -> Lis
         basis = f"Without the probabilities of whole lists, this assumes {_ASSUMING[weighting]}"
     if interplay.is_borne_out:
         basis += (
-            ". The log bears that out, and the interval allows for what the test cannot exclude."
+            ". A test finds no sign against that, and the interval allows for what it may miss."
         )
     else:
         basis += ", but for what each does to another by itself." if interplay.is_found else "."
@@ -156,10 +160,14 @@ def _by_assumption(estimates: ListEstimates, has_model: bool, slots: str) -> Lis
     return ListChoice(_at(band, steady), weighting, basis, doubts)
 
 
-def _has_every_slot(estimates: ListEstimates) -> bool:
-    """Whether cascade weights reach the slots that matter. Pooled, the first ones hide the rest."""
-    band = estimates.band(estimates.lists.normalized(CASCADE), CASCADE)
-    return band.missing <= (estimates.allowance(CASCADE).unsupported or 0.0)
+def _reaches_every_slot(estimates: ListEstimates) -> bool:
+    """Whether cascade weights are useful in the slots that earn. Pooled, the first hide the rest."""
+    lists = estimates.lists
+    if not lists.has(CASCADE):
+        return False
+    streams, sizes = lists.weighted(CASCADE).streams, np.abs(lists.sums.plain[REWARD]).sum(axis=0)
+    ess = divide(streams[ONES].sum(axis=0) ** 2, streams[SQUARES].sum(axis=0))
+    return bool(sizes[ess < ESS.doubtful].sum() < _NEGLIGIBLE_SHARE * sizes.sum())
 
 
 def model_choice(estimates: ListEstimates) -> ListChoice:
@@ -204,10 +212,6 @@ def _steady(estimates: ListEstimates, has_model: bool, slots: str | None) -> Ser
     sampled = lists.normalized(slots, stream)
     if has_model:
         steady = _toward(estimates, lists.direct(ALL), lists.direct(ALL) + sampled, _FOR_WEIGHTS)
-    elif lists.has(POSITION_BASED):
-        by_position = estimates.series(list_estimator(POSITION_BASED, "weighted"))
-        is_steadier = by_position[1:].std() < sampled[1:].std()
-        steady = _toward(estimates, by_position, sampled, _FOR_WEIGHTS) if is_steadier else sampled
     else:
         steady = sampled
     effect = Interplay(estimates, slots, stream).effect

@@ -35,8 +35,8 @@ class Fit:
 
 def fit(parts: Parts, plan: ListPlan) -> dict[tuple[str, str], Fit]:
     options, layout = plan.options, parts.layout
-    fits_features = bool(options.features) and options.q is None
-    fits_features &= options.automatic or plan.needs_model
+    fits_features = bool(options.features or _scores(*plan.targets.values(), plan.behavior))
+    fits_features &= options.q is None and (options.automatic or plan.needs_model)
     sample = None
     if fits_features or any(POSITION_BASED in each for each in plan.weightings.values()):
         most_rows = _MOST_SLOT_ROWS if layout.has_slot_rows else _MOST_CANDIDATES
@@ -62,15 +62,20 @@ def _model(log: Log, target: ListPolicy, plan: ListPlan, metric: str) -> ListMod
     """Both scores join the features: each tells what its policy knew of a candidate."""
     options, requests = plan.options, Requests(log, log.block())
     policies = target, plan.behavior
-    scores = [each.column for each in policies if isinstance(each, ByScores) and each.column]
+    if not (scores := _scores(*policies)) and not options.features:
+        return None
     new, old = (each.score(log)(requests) for each in policies)
     scored = ScoredLists(requests, new, old, options.seed)
     try:
-        return ListModel.of(scored, metric, [*options.features, *scores], options.learner)
+        return ListModel.of(scored, metric, options.features, scores, options.learner)
     except TooFewToFit:
         if plan.needs_model:
             raise
         return None
+
+
+def _scores(*policies: ListPolicy) -> list[str]:
+    return [each.column for each in policies if isinstance(each, ByScores) and each.column]
 
 
 def _factors(log: Log, target: ListPolicy, plan: ListPlan, metric: str) -> PositionFactors | None:

@@ -13,6 +13,8 @@ from offpolicy.diagnostics.verdict import Doubt, Thresholds
 from offpolicy.estimators.list_formulas import Series
 from offpolicy.estimators.lists import list_estimator
 from offpolicy.evaluation.lists.estimates import ListEstimates
+from offpolicy.kernels.lists.moves import BY_APPEAL, REPLACING, TRADING
+from offpolicy.scoring.lists.moves import BY_RATIOS
 from offpolicy.scoring.lists.names import (
     CASCADE,
     PER_SLOT,
@@ -23,8 +25,8 @@ from offpolicy.scoring.lists.names import (
 from offpolicy.sums.lists import REWARD
 from offpolicy.support.arrays import divide
 
-# In standard errors. The first doubts about one log in a hundred whose slots are independent.
-EVIDENCE = Thresholds(2.6, 3.7)
+# In standard errors. Over three tests, the first doubts one log in seventy whose slots are independent.
+EVIDENCE = Thresholds(2.8, 3.8)
 # A test's own standard error can be believed from this many requests in effect.
 _LEAST_HITS = 50
 # Standard deviations of what no test bounds: of a lift under an assumption that cannot be tested,
@@ -32,6 +34,9 @@ _LEAST_HITS = 50
 _UNTESTED_SHARE, _HIGHER_ORDER_SHARE = 0.2, 0.35
 # Effects are measured at the logged items, and grow with the target's, by up to this factor.
 _MOST_GROWTH = 3.0
+# A replacement shows a slot's effect by itself, and a trade mixes two. So replacements stand for all
+# moves, unless they would each have to count more than this many times.
+_MOST_TIMES = 2.5
 
 _WHAT_IS_ASSUMED = {
     CASCADE: "a slot's reward does not depend on the items below it",
@@ -65,7 +70,14 @@ class Interplay:
 
     @property
     def errors(self) -> float:
-        return abs(self.estimates.errors(self.effect))
+        """By the sharpest test."""
+        tests, moves = [self.effect], self.estimates.lists.sums.moves
+        if self.is_tested and moves is not None and (BY_APPEAL, False) in moves.sides:
+            below = self.estimates.lists.moved(BY_APPEAL, True, self.stream)
+            tests.append(below)
+            if self.assumption != CASCADE:
+                tests.append(self.estimates.lists.moved(BY_APPEAL, False, self.stream) - below)
+        return max(abs(self.estimates.errors(each)) for each in tests)
 
     @property
     def is_found(self) -> bool:
@@ -121,10 +133,14 @@ class Interplay:
             return None
         if divide(moves.hits[0] ** 2, moves.hits[1]) < _LEAST_HITS:
             return None
-        effect = lists.moved(
-            moves.below if self.assumption == CASCADE else moves.others, self.stream
-        )
-        if moves.by_ratios or lists.sums.reward_range[0] < 0:
+        below = self.assumption == CASCADE
+        if (BY_RATIOS, below) in moves.sides:
+            return lists.moved(BY_RATIOS, below, self.stream)
+        share = float(divide(moves.open_moves[REPLACING], moves.open_moves.sum()))
+        times = 1 / max(share, 1 / _MOST_TIMES)
+        effect = times * lists.moved(REPLACING, below, self.stream)
+        effect += divide(1 - times * share, 1 - share) * lists.moved(TRADING, below, self.stream)
+        if lists.sums.reward_range[0] < 0:
             return effect
         growth = divide(lists.normalized(PER_SLOT)[0], lists.logged()[0])
         return effect * np.clip(growth, 1.0, _MOST_GROWTH)
@@ -144,7 +160,9 @@ class Interplay:
         moves = lists.sums.moves
         if self.assumption != PSEUDO_INVERSE or moves is None or self._by_moves is None:
             return 0.0
-        return abs(self.estimates.errors(lists.mean_of(moves.others))) if moves.by_ratios else 0.0
+        if (BY_RATIOS, False) not in moves.sides:
+            return 0.0
+        return abs(self.estimates.errors(lists.mean_move(BY_RATIOS)))
 
 
 def of_named(estimates: ListEstimates, weighting: str) -> tuple[Series | None, list[Doubt]]:

@@ -134,13 +134,14 @@ class _Work:
             weights = WEIGHTINGS[name](scored, factors)
             weighted[name] = weights and summer.weighted(weights, streams, _OF_WEIGHTS)
         found = moves(scored, is_outcome) if self.plan.tests_slots else None
+        tested = {name: each for name, each in streams.items() if name in (ONES, REWARD, ALL)}
         shown = int(requests.lengths.sum())
         return ListSums(
             as_logged,
             summer.by_slot(streams),
             summer.by_slot({view: each.target for view, each in predicted.items()}),
             weighted,
-            found and summer.moves(found, streams),
+            found and summer.moves(found, tested),
             summer.outside(scored),
             (float(rewards.min()), float(rewards.max())),
             shown,

@@ -100,13 +100,14 @@ def _judged(estimates: ListEstimates, origin: Provenance) -> tuple[Answer, Evalu
 
 def _by_default(estimates: ListEstimates) -> Iterator[Description]:
     """With one slot, all weightings are the same."""
-    lists = estimates.lists
+    lists, options = estimates.lists, estimates.options
     weightings = [each for each in lists.sums.weighted if lists.has(each)]
     if lists.sums.longest <= 1:
         weightings = weightings[:1]
-    for form in ("ordinary", "doubly robust") if lists.sums.expected.sums else ("ordinary",):
+    has_model = lists.sums.expected.sums and (options.features or options.q is not None)
+    for form in ("ordinary", "doubly robust") if has_model else ("ordinary",):
         yield from (e for e in LIST_ESTIMATORS if e.form == form and e.weighting in weightings)
-    if lists.sums.expected.sums:
+    if has_model:
         yield LIST_MODEL
 
 

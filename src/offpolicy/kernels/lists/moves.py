@@ -1,9 +1,16 @@
-"""Weights that show what the other slots do to a slot's reward, one slot at a time.
+"""Weights of mean 0, which show what the other slots do to a slot's reward.
 
-Moving an item c to slot j replaces the item there, or trades places with it if c is shown. For a
-list L with c in slot j, let W be the behavior's chance of all the lists that this move turns into
-L, over that of L. Then 1(c is in slot j) W − 1 has mean 0, and weights a reward by what the move
-does to it. Left to the moves that spare slot k, its mean is 0 whatever item slot k has.
+They compare the logged list with those that differ from it by one move: an item that was not shown
+replaces that of a slot, or two slots trade theirs. Only moves that spare slot k count for slot k.
+So its weight has mean 0 whatever item it holds, and is unrelated to any reward that depends on that
+item alone. Those for the slots below k also spare all above it.
+
+- *Toward the target.* With c the target's item for slot j, and W the behavior's chance of the lists
+  that one move turns into this one, over this one's: 1(c is in j) W − 1(that move can be made).
+- *By appeal,* a number for each candidate: that of a slot's item, less its mean over the moves.
+  These vary far less, so they make the sharper test, but they do not measure the target's bias.
+
+The behavior must be able to draw any of its candidates in any slot.
 """
 
 import numpy as np
@@ -20,6 +27,8 @@ from offpolicy.kernels.lists.draws import (
 )
 from offpolicy.support.arrays import Floats, Ints
 
+REPLACING, TRADING, BY_APPEAL = range(3)
+
 
 @kernel
 def move_weights(
@@ -30,42 +39,56 @@ def move_weights(
     lengths: Ints,
     chances: Floats,
     outside: Floats,
+    appeal: Floats,
     left: Floats,
-    scratch: Floats,
+    order: Floats,
     moves: Floats,
+    open_moves: Floats,
 ) -> None:
-    """moves[:, request, k]: summed over all other slots j, and over the moves that stay below k.
+    """moves[kind, 0 or 1, request, k]: by all the moves that spare k, and by those below it.
 
-    c is the target's item, by the `chances` and `outside` of `draw_lists`. The behavior must be
-    able to draw any of its candidates in any slot. `scratch` is [2, slot].
+    `chances` and `outside` are the target's, by `draw_lists`. open_moves[kind, request] counts the
+    target's items that replacing, and trading, could bring. The scratch arrays are left
+    [2, candidate] and order [slot].
     """
-    order, trades = scratch[0], scratch[1]
+    unshown_values, odds = left[0], left[1]
     for request in range(len(lengths)):
-        slots = lengths[request]
-        size = copy_unshown(values, starts, shown, lengths, request, floor(explore), left)
-        unshown = pool_of(left, size, explore)
+        slots, start = lengths[request], starts[request]
+        size = copy_unshown(values, starts, shown, lengths, request, floor(explore), unshown_values)
+        unshown = pool_of(unshown_values, size, explore)
         for slot in range(slots):
             order[slot] = values[shown[request, slot]]
-        logged = _list_chance(order, slots, 0, unshown, explore)
         for j in range(slots):
-            own, replaced, traded = chances[request, j, j], 0.0, 0.0
-            for other in range(slots):
-                trades[other] = 0.0
-                if own and other != j:
-                    order[j], order[other] = order[other], order[j]
-                    trades[other] = own * _list_chance(order, slots, 0, unshown, explore) / logged
-                    order[j], order[other] = order[other], order[j]
-                traded += trades[other]
-            if own:
-                replaced = own * _replacements(order, slots, j, left, size, unshown, explore)
-            of_all = of_below = replaced + traded - 1 + outside[request, j]
-            for k in range(slots):
-                spared = chances[request, j, k] - trades[k]
-                of_below += spared
-                if k != j:
-                    moves[0, request, k] += of_all + spared
-                if k < j:
-                    moves[1, request, k] += of_below
+            _replacing_odds(order, slots, j, unshown_values, size, unshown, explore, odds)
+            own_appeal, total, gain = appeal[shown[request, j]], 0.0, 0.0
+            for each in range(size):
+                total += odds[each]
+                gain += odds[each] * (own_appeal - appeal[np.uint64(start + each)])
+            absent = 1 - outside[request, j]
+            for slot in range(slots):
+                absent -= chances[request, j, slot]
+            open_moves[REPLACING, request] += absent
+            _add(moves, REPLACING, request, slots, j, j, chances[request, j, j] * total - absent)
+            _add(moves, BY_APPEAL, request, slots, j, j, gain / (1 + total))
+
+            for i in range(j):
+                traded = _trading_odds(order, slots, i, j, unshown, explore)
+                away = chances[request, i, j] + chances[request, j, i]
+                open_moves[TRADING, request] += away
+                there = chances[request, i, i] + chances[request, j, j]
+                _add(moves, TRADING, request, slots, i, j, there * traded - away)
+                # A trade changes what is above the slots between the two.
+                gain = (appeal[shown[request, i]] - own_appeal) * traded / (1 + traded) / slots
+                for k in range(i + 1, j):
+                    moves[BY_APPEAL, 0, request, k] += gain
+
+
+@helper
+def _add(moves: Floats, kind: int, request: int, slots: int, i: int, j: int, weight: float) -> None:
+    """For a move among the slots i ≤ j."""
+    for k in range(slots):
+        moves[kind, 0, request, k] += weight * (k != i and k != j)
+        moves[kind, 1, request, k] += weight * (k < i)
 
 
 @helper
@@ -79,26 +102,69 @@ def _list_chance(order: Floats, slots: int, first: int, unshown: Pool, explore: 
 
 
 @helper
-def _replacements(
-    order: Floats, slots: int, j: int, left: Floats, size: int, unshown: Pool, explore: float
+def _trading_odds(
+    order: Floats, slots: int, i: int, j: int, unshown: Pool, explore: float
 ) -> float:
-    """The chance of this list or any with an unshown item in slot j, over that of this one."""
-    own = order[j]
-    total = logged = _list_chance(order, slots, j, unshown, explore)
+    """The chance of the list with the slots i < j traded, over that of this one."""
+    logged = _list_chance(order, slots, i, unshown, explore)
+    order[i], order[j] = order[j], order[i]
+    traded = _list_chance(order, slots, i, unshown, explore)
+    order[i], order[j] = order[j], order[i]
+    return traded / logged if logged else 0.0
+
+
+@helper
+def _replacing_odds(
+    order: Floats,
+    slots: int,
+    j: int,
+    left: Floats,
+    size: int,
+    unshown: Pool,
+    explore: float,
+    odds: Floats,
+) -> None:
+    """For each unshown item, the chance of the list with it in slot j, over that of this one."""
+    own, (level, ties, count) = order[j], unshown
+    if explore == PROPORTIONAL:  # Each later draw is from a total that differs by the two weights.
+        for each in range(size):
+            odds[each] = left[each] / own
+        later = 0.0
+        for slot in range(slots - 1, j, -1):
+            later += order[np.uint64(slot)]
+            for each in range(size):
+                odds[each] *= (level + later) / ((level - left[each]) + (later + own))
+        return
+    logged, of_any_other = _list_chance(order, slots, j, unshown, explore), -1.0
     for each in range(size):
-        value = left[each]
-        if value == floor(explore):
-            continue
-        level, ties, count = unshown
-        if explore == PROPORTIONAL:
-            rest = max(level - value, 0.0), ties, count
-        elif value < level or ties > 1:
-            rest = level, ties - (value == level), count - 1
-        else:
+        value = order[j] = left[each]
+        if value == -np.inf or not logged:
+            odds[each] = 0.0
+        elif value == level:
             left[each] = -np.inf
-            rest = pool_of(left, size, explore)
-            left[each] = value
-        order[j] = value
-        total += _list_chance(order, slots, j, with_one(rest, own, explore), explore)
+            rest = with_one(pool_of(left, size, explore), own, explore)
+            left[each], odds[each] = value, _list_chance(order, slots, j, rest, explore) / logged
+        else:  # All that are not the best of the unshown are alike.
+            if of_any_other < 0:
+                rest = with_one((level, ties, count - 1), own, explore)
+                of_any_other = _list_chance(order, slots, j, rest, explore) / logged
+            odds[each] = of_any_other
     order[j] = own
-    return total / logged
+
+
+@kernel
+def add_standardized(scores: Floats, starts: Ints, appeal: Floats) -> None:
+    """Add each score's distance from its request's mean, in standard deviations. None adds 0."""
+    for request in range(len(starts) - 1):
+        start, stop = np.uint64(starts[request]), np.uint64(starts[request + 1])
+        count = total = squares = 0.0
+        for row in range(start, stop):
+            score = scores[row] if scores[row] > -np.inf else 0.0
+            count += scores[row] > -np.inf
+            total += score
+            squares += score * score
+        mean = total / max(count, 1.0)
+        variance = squares / max(count, 1.0) - mean * mean
+        scale = 1 / np.sqrt(variance) if variance > 1e-12 * mean * mean else 0.0
+        for row in range(start, stop):
+            appeal[row] += (scores[row] - mean) * scale if scores[row] > -np.inf else 0.0

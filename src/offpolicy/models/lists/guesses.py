@@ -33,9 +33,9 @@ class Columns:
     """Beyond the shown rows, a linear fit is not to go."""
 
     @staticmethod
-    def of(shown: Log, names: Sequence[str]) -> "Columns":
+    def of(shown: Log, names: Sequence[str], with_items: bool) -> "Columns":
         items = None
-        if len(actions := shown.layout.columns_of("action")) == 1:
+        if with_items and len(actions := shown.layout.columns_of("action")) == 1:
             items = Categories.of(shown.rows.column(actions[0]))
         code, none = FeatureCode.of(shown, names), np.zeros(0)
         raw = Columns(code, items, none, none, none, none)._raw(shown)
@@ -86,15 +86,19 @@ class Guesser:
         return matrix @ self.slopes + self.level
 
     def __call__(self, inputs: Inputs) -> Floats:
-        assert self.rest is not None
-        if self.is_users:
+        if self.rest is not None and self.is_users:
             return self.rest(inputs)
         guess = self.link.mean(self.linear(inputs.matrix))
-        return guess + self.rest(_with_guess(inputs, guess))
+        return guess if self.rest is None else guess + self.rest(_with_guess(inputs, guess))
 
 
 def fit_guessers(
-    inputs: Inputs, slot: Ints, rewards: Floats, folds: Sequence[Fold], learner: Any
+    inputs: Inputs,
+    slot: Ints,
+    rewards: Floats,
+    folds: Sequence[Fold],
+    learner: Any,
+    is_linear: bool,
 ) -> list[Guesser]:
     link, slots = Link.of(rewards), int(slot.max()) + 1
     precision = np.repeat([_LEVEL_PRECISION, _FEATURE_PRECISION], [slots, inputs.matrix.shape[1]])
@@ -104,6 +108,8 @@ def fit_guessers(
         x = np.hstack([np.eye(slots)[slot[fold.train]], own.matrix])
         found = fit_linear(link, x, y, fold.sample_weight, precision, np.zeros(len(precision)))
         guesser = Guesser(link, float(found[slot].mean()), found[slots:])
+        if is_linear:
+            return guesser
         if learner is not None:
             return replace(guesser, rest=regress(learner, fold, own, y), is_users=True)
         own = _with_guess(own, link.mean(guesser.linear(own.matrix)))

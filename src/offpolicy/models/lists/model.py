@@ -94,8 +94,14 @@ class ListModel:
     means: Floats | None = None
 
     @staticmethod
-    def of(scored: ScoredLists, metric: str, names: Sequence[str], learner: Any) -> "ListModel":
-        """`scored` has a whole log."""
+    def of(
+        scored: ScoredLists,
+        metric: str,
+        features: Sequence[str],
+        scores: Sequence[str],
+        learner: Any,
+    ) -> "ListModel":
+        """`scored` has a whole log. On the columns of `scores` alone, the model is linear."""
         requests, log = scored.requests, scored.requests.log
         request, slot = np.nonzero(requests.filled)
         if len(slot) < _FEWEST_SLOTS:
@@ -104,13 +110,14 @@ class ListModel:
         weights = np.ones(log.episodes) if log.sample_weights is None else log.sample_weights
         weights = weights / weights.mean()
         shown = rows_as_log(log, log.lists.shown)
-        columns = Columns.of(shown, names)
+        columns = Columns.of(shown, [*features, *scores], with_items=bool(features))
         guessers = fit_guessers(
             columns.inputs(shown, columns.matrix(shown)),
             slot,
             np.broadcast_to(rewards, requests.filled.shape)[requests.filled],
             folds_of_groups(group[request], weights[request], scored.seed),
             learner,
+            is_linear=not features,
         )
         describe = _Describer(columns, FoldMap.of_groups(group[request], scored.seed), guessers)
         lists = _in_blocks(describe, log, requests.filled.shape[1])

@@ -8,7 +8,7 @@ import numpy as np
 
 from offpolicy.kernels.lists import draws, race
 from offpolicy.kernels.lists.greedy import greedy_places
-from offpolicy.kernels.lists.moves import move_weights
+from offpolicy.kernels.lists.moves import add_standardized, move_weights
 from offpolicy.policies.lists.requests import Requests
 from offpolicy.support.arrays import Array, Flags, Floats, Ints, frozen
 from offpolicy.support.errors import InputError
@@ -109,13 +109,14 @@ class Ranker:
         draws.draw_lists(*self._arguments, uniforms, offered, self._scratch(), *found)
         return found
 
-    def moves_toward(self, target: Drawn) -> Floats:
-        """[2, request, slot]: see `kernels.lists.moves`."""
-        shape = self.requests.filled.shape
-        found, scratch = np.zeros((2, *shape)), np.empty((2, shape[1]))
-        move_weights(
-            *self._arguments, target.chances, target.outside, self._scratch(), scratch, found
-        )
+    def moves_toward(self, target: "Ranker", drawn: Drawn) -> tuple[Floats, Floats]:
+        """The `moves` and `open_moves` of `move_weights`. Appeal is by both policies' scores."""
+        (count, slots), appeal = self.requests.filled.shape, np.zeros(len(self.scores))
+        for each in (self, target):
+            add_standardized(each.scores, self.requests.block.starts, appeal)
+        found = np.zeros((3, 2, count, slots)), np.zeros((2, count))
+        scratch = np.empty((2, self.requests.block.lengths.max())), np.empty(slots)
+        move_weights(*self._arguments, drawn.chances, drawn.outside, appeal, *scratch, *found)
         return found
 
     @property
