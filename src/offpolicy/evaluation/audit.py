@@ -1,7 +1,7 @@
 """An audit: the checks of reading and the tests of probabilities, with no target."""
 
 import operator
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
@@ -27,6 +27,9 @@ from offpolicy.support.errors import InputError, one_of
 
 Outcome = Literal["passed", "failed", "not tested"]
 
+# From a part of the log to its evidence; and sentences about how the behavior was understood.
+_Gatherer = tuple[Callable[[Log], Any] | None, tuple[str, ...]]
+
 _PROBABILITY_ROLES = ("behavior_prob", "behavior_logp", "treatment_prob", "inverse_prob")
 _READING = "The columns' roles, cells, ids, order and endings are clear and consistent."
 # For each test, what it asks of the log, and what it needs.
@@ -34,7 +37,7 @@ _TESTS: dict[Name, tuple[str, str]] = {
     "actions": ("No action is taken more often than its probabilities allow.", "actions"),
     "calibration": (
         "Likelier actions are taken as much more often as is claimed.",
-        "two actions, probabilities above 0.5, or every action's probability",
+        "two actions, probabilities above 0.5, every action's probability, or candidates' scores",
     ),
     "candidates": (
         "One over the probability averages no more than the number of candidates.",
@@ -85,14 +88,15 @@ class _Seen:
     episodes: int
     steps: int
     notes: tuple[str, ...]
-    evidence: Evidence
+    evidence: Any
+    """`Evidence`, or that of lists. None without a behavior policy."""
 
     def __add__(self, other: "_Seen") -> "_Seen":
         return _Seen(
             self.episodes + other.episodes,
             self.steps + other.steps,
             tuple(dict.fromkeys(self.notes + other.notes)),
-            self.evidence + other.evidence,
+            self.evidence and self.evidence + other.evidence,
         )
 
 
@@ -119,15 +123,14 @@ def run_audit(source: object, behavior: Any, options: Options, reading: ReadOpti
         if options.by and layout.find(options.by) is None:
             raise layout.missing(f"column {options.by!r} for --by", "Check its spelling.")
         # A policy that cannot be used is the caller's error, and no finding about the log.
-        given = None if behavior is None else parse(behavior, "behavior", parts)
+        given = None if behavior is None else _gatherer(behavior, parts, options.by)
         try:
-            policy, notes = given or _own_behavior(parts)
-            seen = parts.reduce(partial(_look, policy, options.by), operator.add)
+            gatherer, notes = given or _own_gatherer(parts, options.by)
+            seen = parts.reduce(partial(_look, gatherer), operator.add)
         except InputError as refusal:
             return _refused(refusal, _readable(source, reading, refusal), behavior, options)
 
-    checked = Checked() if policy is None else check(seen.evidence, options.by)
-    obstacle = _obstacle(policy, seen.evidence)
+    checked, obstacle = _checked(seen.evidence, layout, options.by)
     columns, unused = columns_used(layout, options, {"behavior": behavior})
     return Audit(
         passed=not checked.doubts,
@@ -142,34 +145,49 @@ def run_audit(source: object, behavior: Any, options: Options, reading: ReadOpti
     )
 
 
-def _own_behavior(parts: Parts) -> tuple[Policy | None, tuple[str, ...]]:
-    return (
-        parse(None, "behavior", parts)
-        if parts.layout.columns_of(*_PROBABILITY_ROLES)
-        else (None, ())
-    )
+def _gatherer(behavior: Any, parts: Parts, by: str | None) -> _Gatherer:
+    if not parts.layout.has_lists:
+        policy, notes = parse(behavior, "behavior", parts)
+        return partial(_evidence, policy, by), notes
+    from offpolicy.evaluation.lists.evidence import gather_evidence
+    from offpolicy.policies.lists.forms import parse as parse_for_lists
+
+    of_lists, notes = parse_for_lists(behavior, "behavior", parts)
+    return partial(gather_evidence, of_lists, by), notes
 
 
-def _look(behavior: Policy | None, by: str | None, log: Log) -> _Seen:
+def _own_gatherer(parts: Parts, by: str | None) -> _Gatherer:
+    has_own = parts.layout.has_slot_rows or parts.layout.columns_of(*_PROBABILITY_ROLES)
+    return _gatherer(None, parts, by) if has_own else (None, ())
+
+
+def _evidence(behavior: Policy, by: str | None, log: Log) -> Evidence:
+    return gather(log, behavior.score(log, behavior=True), segments_to_test(log, by))
+
+
+def _look(gatherer: Callable[[Log], Any] | None, log: Log) -> _Seen:
     # Columns are checked when they are first used.
-    _ = log.rewards, log.target, log.endings, log.sample_weights, log.units
-    evidence = Evidence()
-    if behavior is not None:
-        evidence = gather(log, behavior.score(log, behavior=True), segments_to_test(log, by))
-    size = Endings.of(np.diff(log.starts), None, log.counts)
-    return _Seen(size.episodes, size.steps, log.notes, evidence)
+    _: object = log.sample_weights, log.units
+    if log.layout.has_lists:
+        lengths = np.diff(log.lists.starts)
+    else:
+        _ = log.rewards, log.target, log.endings
+        lengths = np.diff(log.starts)
+    size = Endings.of(lengths, None, log.counts)
+    return _Seen(size.episodes, size.steps, log.notes, gatherer and gatherer(log))
 
 
-def _obstacle(behavior: Policy | None, evidence: Evidence) -> str | None:
-    """Why no probability could be tested."""
-    if behavior is None:
-        return (
-            "The log has no probabilities, so none could be tested. Name them with --column "
-            "behavior_prob=NAME, or give the policy with --behavior."
-        )
-    if evidence.continuous:
-        return "Densities have no counts to test. Evaluating a target tests them, by its weights."
-    return None
+def _checked(evidence: Any, layout: Layout, by: str | None) -> tuple[Checked, str | None]:
+    """The tests' results, and why no probability could be tested, if none could."""
+    if evidence is None:
+        advice = "Name them with --column behavior_prob=NAME, or give the policy with --behavior."
+        if layout.has_lists:
+            advice = "Give the policy by the candidates' scores, as in --behavior softmax:COLUMN."
+        return Checked(), f"The log has no probabilities, so none could be tested. {advice}"
+    if layout.has_lists:
+        return evidence.check(by), None
+    obstacle = "Densities have no counts to test. Evaluating a target tests them, by its weights."
+    return check(evidence, by), obstacle if evidence.continuous else None
 
 
 def _checks(checked: Checked, obstacle: str | None) -> Iterator[Check]:

@@ -17,6 +17,7 @@ from offpolicy.evaluation.lists.estimates import ListEstimates
 from offpolicy.evaluation.lists.interplay import EVIDENCE, Interplay
 from offpolicy.intervals.band import Band
 from offpolicy.intervals.differences import dissimilarity
+from offpolicy.models.lists.model import ListModel
 from offpolicy.models.lists.neighbors import ALL, OWN
 from offpolicy.scoring.lists.names import (
     CASCADE,
@@ -140,7 +141,9 @@ def _by_assumption(estimates: ListEstimates, has_model: bool, slots: str) -> Lis
     if _reaches_every_slot(estimates):
         weighting = CASCADE if Interplay(estimates, CASCADE).is_borne_out else slots
     interplay = Interplay(estimates, weighting)
-    if has_model and not interplay.is_borne_out:
+    model = estimates.fit.model
+    is_seen = isinstance(model, ListModel) and model.neighbors_errors > EVIDENCE.grave
+    if has_model and (is_seen or not interplay.is_borne_out):
         choice = model_choice(estimates)
         return replace(choice, band=_at(choice.band, steady))
     series = lists.normalized(weighting)

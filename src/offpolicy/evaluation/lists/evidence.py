@@ -1,7 +1,7 @@
 """What a log of lists shows against its behavior policy, for the audit and for every verdict."""
 
 import operator
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 
@@ -11,12 +11,12 @@ from offpolicy.diagnostics.probabilities.checks import Checked, check
 from offpolicy.diagnostics.probabilities.draws import DrawCounts
 from offpolicy.diagnostics.probabilities.evidence import Evidence, gather
 from offpolicy.evaluation.records import Label
-from offpolicy.evaluation.segments import Segment, segments
+from offpolicy.evaluation.segments import Segment, segments, segments_to_test
 from offpolicy.log.episodes import Episodes
 from offpolicy.log.log import Log
-from offpolicy.policies.lists.forms import DRAW, SLOT, Given
+from offpolicy.policies.lists.forms import DRAW, SLOT, Given, ListPolicy
 from offpolicy.policies.lists.rankers import Ranker
-from offpolicy.policies.lists.requests import Requests
+from offpolicy.policies.lists.requests import Requests, over_requests
 from offpolicy.policies.propensities import Propensities
 from offpolicy.scoring.groups import groups
 from offpolicy.sums.accumulator import merged
@@ -56,7 +56,7 @@ class ListEvidence:
     """By segment."""
 
     @staticmethod
-    def of(segment: Segment, blocks: Sequence[Claims]) -> "ListEvidence":
+    def of(segment: Segment, blocks: Sequence[Claims], by: str | None) -> "ListEvidence":
         log, by_kind = segment.log, {}
         if segment.label is None and blocks[0].probabilities and len(log.lists.shown):
             filled = np.flatnonzero(np.diff(log.lists.starts))
@@ -65,7 +65,9 @@ class ListEvidence:
             slots = Log(Episodes(log.rows.take(log.lists.shown), starts, ids))
             for kind in blocks[0].probabilities:
                 values = np.concatenate([each.probabilities[kind] for each in blocks])
-                by_kind[kind] = gather(slots, Propensities(values.__getitem__))
+                by_kind[kind] = gather(
+                    slots, Propensities(values.__getitem__), segments_to_test(slots, by)
+                )
         draws = [each.draws for each in blocks if each.draws]
         return ListEvidence(by_kind, {segment.label: reduce(operator.add, draws)} if draws else {})
 
@@ -79,23 +81,30 @@ class ListEvidence:
             for label, each in self.draws.items()
             if label is not None
         ]
-        return _together([*whole, *of_segments, *map(check, self.by_kind.values())])
+        of_counts = [check(each, by) for each in self.by_kind.values()]
+        return _together([*whole, *of_segments, *of_counts])
+
+
+def gather_evidence(behavior: ListPolicy, by: str | None, log: Log) -> ListEvidence:
+    """For a pass that has no target."""
+
+    def of_segment(segment: Segment) -> ListEvidence:
+        logging = behavior.score(segment.log)
+        blocks = over_requests(segment.log, lambda each: Claims.of(each, logging(each)))
+        return ListEvidence.of(segment, [*blocks], by)
+
+    return reduce(operator.add, map(of_segment, request_segments(log, by)))
 
 
 def _together(found: Sequence[Checked]) -> Checked:
     """One fault shows in several tests, so only the first with the gravest doubt gives reasons."""
 
-    def distinct(fields: Iterable[tuple[str, ...]]) -> tuple:  # type: ignore[type-arg]
-        return tuple(dict.fromkeys(each for own in fields for each in own))
-
-    doubts = max(
-        (each.doubts for each in found if each.doubts), key=lambda d: d[0].grave, default=()
-    )
+    doubts = [each.doubts for each in found if each.doubts]
     return Checked(
-        distinct(each.tested for each in found),
-        distinct(each.failed for each in found),
-        doubts,
-        distinct(each.notes for each in found),
+        tuple(dict.fromkeys(name for each in found for name in each.tested)),
+        tuple(dict.fromkeys(name for each in found for name in each.failed)),
+        max(doubts, key=lambda own: own[0].grave, default=()),
+        tuple(dict.fromkeys(note for each in found for note in each.notes)),
     )
 
 

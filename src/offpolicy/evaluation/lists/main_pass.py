@@ -91,7 +91,7 @@ class _Work:
         for sums, own in over_requests(log, work):
             cases = merged(cases, sums)
             claims.append(own)
-        return Gathered(cases, ListEvidence.of(segment, claims), log.notes)
+        return Gathered(cases, ListEvidence.of(segment, claims, plan.options.by), log.notes)
 
     def _on_block(
         self,

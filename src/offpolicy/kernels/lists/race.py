@@ -1,68 +1,104 @@
 """The chance that a softmax without replacement puts an item in a slot, with no permutations.
 
-Give each candidate a clock that rings at an exponential time, with its weight as the rate. The
-order of ringing is that of the draws, so
+Give each candidate a clock that rings at an exponential time, with its share of the weight as the
+rate. The order of ringing is that of the draws, so
 
     P(i in slot k) = ∫ w_i t exp(−w_i t) P(exactly k others have rung by t) d log t.
 
 The trapezoid rule in log t converges geometrically. Doubling t squares exp(−w t), so nodes an
-octave apart need no exponential. Requests go side by side in lanes, over which the loops vectorize.
+octave apart need no exponential. Requests go side by side in lanes, over which the loops vectorize;
+the scratch arrays are flat [row, lane], so that the compiler knows how far apart their rows lie.
 """
 
 import math
+from functools import cache
 
 import numpy as np
 
 from offpolicy.kernels.compiled import helper, kernel
-from offpolicy.support.arrays import Floats, Ints
+from offpolicy.support.arrays import Floats, Ints, frozen
 
-LANES = 64
-# The first node is at W t = 2^−this, with W the total weight. Below it the integrand is a power of
-# t, whose nodes are summed in closed form. The last is at W′ t = this plus two for each slot, with
-# W′ the least weight that can be left for the last slot. Either leaves an error near 1e-10.
-_OCTAVES_BELOW, _LAST_NODE = 11, 24.0
+_LANES = 64
+_ROW = np.uint64(_LANES)
+# The first node. Below it the integrand is t^(k + 1) times what is nearly a polynomial, which is
+# taken from this many nodes. With the terms of exp(−w t) at the first nodes, each leaves 1e-12.
+_FIRST_TIME, _TAIL_NODES, _EXP_TERMS = 0.125, 9, 10
+# The nodes go on until a slot is still open with less than this chance.
+_STILL_OPEN = 1e-13
+_LAST_TIME = 1e305
 
 
-def nodes_per_octave(slots: int) -> int:
-    """Later slots are filled at more sharply set times. This keeps the error under 1e-9."""
-    return max(3, math.ceil(1.2 * math.sqrt(slots)))
+def race(
+    weights: Floats, starts: Ints, shown: Ints, lengths: Ints, requests: Ints, placed: Floats
+) -> None:
+    """placed[request, l, k]: the chance that the item shown in slot l lands in slot k.
+
+    Only `requests` are worked out.
+    """
+    sizes, slots = np.diff(starts), shown.shape[1]
+    clocks = np.empty((3, sizes.max() * _LANES))
+    rows = (np.empty(count * _LANES) for count in (slots, slots, slots, slots * slots))
+    alike_together = requests[np.argsort(sizes[requests], kind="stable")]
+    lists = starts, shown, lengths, alike_together
+    _race(weights, *lists, _node_weights(slots), *clocks, *rows, placed)  # type: ignore[call-arg]
+
+
+@cache
+def _node_weights(slots: int) -> Floats:
+    """[slot, octave, node within it]. Octaves beyond the last are like it."""
+    # Later slots are filled at more sharply set times. This keeps the error under 1e-9.
+    per_octave = max(3, math.ceil(1.2 * math.sqrt(slots)))
+    step, octaves = math.log(2) / per_octave, _TAIL_NODES // per_octave + 2
+    times, below = np.exp(step * np.arange(_TAIL_NODES)), np.exp(-step * np.arange(1, 200))
+    lagrange = [
+        np.prod([(below - other) / (own - other) for other in times if other != own], axis=0)
+        for own in times
+    ]
+    powers = np.arange(1, slots + 1)[:, None]
+    weights = np.ones((slots, octaves * per_octave))
+    weights[:, :_TAIL_NODES] += below**powers @ np.transpose(lagrange) / times**powers
+    return frozen(step * weights.reshape(slots, octaves, per_octave))
 
 
 @kernel
-def race(
+def _race(
     weights: Floats,
     starts: Ints,
     shown: Ints,
     lengths: Ints,
     requests: Ints,
-    per_octave: int,
-    clocks: Floats,
+    node_weights: Floats,
+    rates: Floats,
+    silent: Floats,
+    rung: Floats,
+    is_filled: Floats,
     counts: Floats,
+    others: Floats,
     found: Floats,
     placed: Floats,
 ) -> None:
-    """placed[request, l, k]: the chance that the item shown in slot l lands in slot k.
-
-    `requests` are those to work out, best in the order of their size. The scratch arrays are
-    clocks [3, candidate, lane], counts [2, slot, lane] and found [slot, slot, lane].
-    """
-    rates, silent, rung = clocks[0], clocks[1], clocks[2]
-    for first in range(0, len(requests), LANES):
-        batch = requests[first : first + LANES]
-        size, slots, octaves = _load(weights, starts, shown, lengths, batch, rates, counts[0, :, 0])
-        found[:] = 0.0
-        for offset in range(per_octave):
-            time = 2.0 ** (offset / per_octave - _OCTAVES_BELOW)
+    _, octaves, per_octave = node_weights.shape
+    for first in range(0, len(requests), _LANES):
+        batch = requests[first : first + _LANES]
+        size, slots = _load(weights, starts, shown, lengths, batch, rates, is_filled)
+        for cell in range(len(found)):
+            found[cell] = 0.0
+        for node in range(per_octave):
+            time, octave = _FIRST_TIME * 2.0 ** (node / per_octave), 0
             _start_clocks(rates, time, size, silent, rung)
-            for octave in range(octaves):
-                _add_node(rates, silent, rung, size, slots, time, octave == 0, counts, found)
+            while time < _LAST_TIME:
+                own = node_weights[:, min(octave, octaves - 1), node]
+                _add_node(rates, silent, rung, size, slots, time, own, counts, others, found)
+                if _are_all_filled(counts, is_filled, slots):
+                    break
                 _double_time(size, silent, rung)
-                time *= 2
-        for lane, request in enumerate(batch):
+                time, octave = 2 * time, octave + 1
+        for lane in range(len(batch)):
+            request = batch[lane]
             for item in range(lengths[request]):
-                placed[request, item, 0] = rates[item, lane]
+                placed[request, item, 0] = rates[item * _LANES + lane]
                 for slot in range(1, lengths[request]):
-                    placed[request, item, slot] = found[item, slot, lane] * math.log(2) / per_octave
+                    placed[request, item, slot] = found[(item * slots + slot) * _LANES + lane]
 
 
 @helper
@@ -73,54 +109,52 @@ def _load(
     lengths: Ints,
     batch: Ints,
     rates: Floats,
-    largest: Floats,
-) -> tuple[int, int, int]:
+    is_filled: Floats,
+) -> tuple[int, int]:
     """Each request's shares of weight into its lane, the shown first. Returns the batch's sizes."""
-    size, slots, least_left = 0, 0, 1.0
+    size, slots = 0, 0
     for request in batch:
         size = max(size, starts[request + 1] - starts[request])
         slots = max(slots, lengths[request])
-    rates[:size] = 0.0
-    for lane, request in enumerate(batch):
+    for cell in range(size * _LANES):
+        rates[cell] = 0.0
+    for cell in range(len(is_filled)):
+        is_filled[cell] = 0.0
+    for lane in range(len(batch)):
+        request, total = batch[lane], 0.0
         start, stop, length = starts[request], starts[request + 1], lengths[request]
-        total = left = 0.0
-        largest[:length] = 0.0
         for row in range(start, stop):
-            weight = weights[row]
-            total += weight
-            for place in range(length - 1):
-                largest[place], weight = max(largest[place], weight), min(largest[place], weight)
-            left += weight
-        if left > 0:
-            least_left = min(least_left, left / total)
+            total += weights[np.uint64(row)]
         scale, unshown = 1 / total if total else 0.0, length
+        for slot in range(length):
+            is_filled[slot * _LANES + lane] = 1.0
         for row in range(start, stop):
             place = unshown
             for slot in range(length):
                 place = slot if shown[request, slot] == row else place
             unshown += place == unshown
-            rates[place, lane] = weights[row] * scale
-    last = math.log2(_LAST_NODE + 2 * slots) - math.log2(least_left)
-    return size, slots, _OCTAVES_BELOW + math.ceil(last)
+            rates[np.uint64(place * _LANES + lane)] = weights[np.uint64(row)] * scale
+    return size, slots
 
 
 @helper
 def _start_clocks(rates: Floats, time: float, size: int, silent: Floats, rung: Floats) -> None:
-    for each in range(size):
-        for lane in range(LANES):
-            x = rates[each, lane] * time
-            rung[each, lane] = x * (1 - x / 2 * (1 - x / 3 * (1 - x / 4)))
-            silent[each, lane] = 1 - rung[each, lane]
+    for cell in range(size * _LANES):
+        x, series = rates[cell] * time, 0.0
+        for term in range(_EXP_TERMS):
+            series = x * (1 / (_EXP_TERMS - term)) * (1 - series)
+        rung[cell], silent[cell] = series, 1 - series
 
 
 @helper
 def _double_time(size: int, silent: Floats, rung: Floats) -> None:
-    """Whichever chance is the smaller keeps its digits."""
-    for each in range(size):
-        for lane in range(LANES):
-            p, q = silent[each, lane], rung[each, lane]
-            rung[each, lane] = q * (1 + p)
-            silent[each, lane] = 1 - q * (1 + p) if q < 0.5 else p * p * (p > 1e-100)
+    """Whichever chance is the smaller keeps its digits. Subnormal numbers would be slow."""
+    for cell in range(size * _LANES):
+        p, q = silent[cell], rung[cell]
+        squared = p * p if p > 1e-30 else 0.0
+        q *= 1 + p
+        silent[cell] = 1 - q if q < 0.5 else squared
+        rung[cell] = q if q < 0.5 else 1 - squared
 
 
 @helper
@@ -131,38 +165,56 @@ def _add_node(
     size: int,
     slots: int,
     time: float,
-    is_first: bool,
+    weights: Floats,
     counts: Floats,
+    others: Floats,
     found: Floats,
 ) -> None:
-    """counts[0 or 1, k] is the chance that k of the clocks so far have rung."""
-    for k in range(slots):
-        for lane in range(LANES):
-            counts[0, k, lane] = 0.0 if k else 1.0
+    """Row k of `counts`, or of `others`, is the chance that k of the clocks so far have rung."""
+    for cell in range(slots * _LANES):
+        counts[cell] = cell < _LANES
     for each in range(slots, size):
-        _add_clock(counts, 0, slots, silent, rung, each)
+        _add_clock(counts, slots, silent, rung, each)
     for item in range(slots):
-        # counts[0] has the unshown and the items before this one. Those after it go into a copy.
-        for k in range(slots):
-            for lane in range(LANES):
-                counts[1, k, lane] = counts[0, k, lane]
+        # `counts` has the unshown and the items before this one. Those after it go into a copy.
+        for cell in range(slots * _LANES):
+            others[cell] = counts[cell]
         for each in range(item + 1, slots):
-            _add_clock(counts, 1, slots, silent, rung, each)
+            _add_clock(others, slots, silent, rung, each)
+        own = np.uint64(item) * _ROW
         for k in range(1, slots):
-            scale = time / (1 - 0.5 ** (k + 1)) if is_first else time
-            for lane in range(LANES):
-                density = scale * rates[item, lane] * silent[item, lane]
-                found[item, k, lane] += density * counts[1, k, lane]
-        _add_clock(counts, 0, slots, silent, rung, item)
+            into, row, scale = np.uint64(item * slots + k) * _ROW, np.uint64(k) * _ROW, weights[k]
+            for lane in range(_ROW):
+                density = time * rates[own + lane] * silent[own + lane]
+                found[into + lane] += scale * density * others[row + lane]
+        _add_clock(counts, slots, silent, rung, item)
 
 
 @helper
-def _add_clock(counts: Floats, own: int, slots: int, silent: Floats, rung: Floats, of: int) -> None:
-    p, q = silent[np.uint64(of)], rung[np.uint64(of)]
-    for k in range(slots - 1, 0, -1):
-        now, fewer = counts[own, k], counts[own, k - 1]
-        for lane in range(LANES):
-            now[lane] = now[lane] * p[lane] + fewer[lane] * q[lane]
-    none = counts[own, 0]
-    for lane in range(LANES):
-        none[lane] *= p[lane]
+def _add_clock(counts: Floats, slots: int, silent: Floats, rung: Floats, clock: int) -> None:
+    """From the last row to the first, four at a time while that can be, which spares loads."""
+    own, last = np.uint64(clock) * _ROW, slots - 1
+    while last >= 4:
+        below = np.uint64(last - 4) * _ROW
+        for lane in range(_ROW):
+            p, q, cell = silent[own + lane], rung[own + lane], below + lane
+            fewer = counts[cell]
+            for _ in range(4):
+                cell += _ROW
+                fewer, counts[cell] = counts[cell], counts[cell] * p + fewer * q
+        last -= 4
+    for k in range(last, 0, -1):
+        below = np.uint64(k - 1) * _ROW
+        for lane in range(_ROW):
+            stays = counts[below + _ROW + lane] * silent[own + lane]
+            counts[below + _ROW + lane] = stays + counts[below + lane] * rung[own + lane]
+    for lane in range(_ROW):
+        counts[lane] *= silent[own + lane]
+
+
+@helper
+def _are_all_filled(counts: Floats, is_filled: Floats, slots: int) -> bool:
+    still_open = 0
+    for cell in range(slots * _LANES):
+        still_open += counts[cell] * is_filled[cell] > _STILL_OPEN
+    return still_open == 0

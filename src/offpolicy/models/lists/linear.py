@@ -6,7 +6,8 @@ from typing import Literal
 import numpy as np
 from scipy.special import expit, logit
 
-from offpolicy.support.arrays import Floats
+from offpolicy.scoring.groups import GROUPS
+from offpolicy.support.arrays import Floats, Ints
 
 _MOST_STEPS, _SETTLED = 25, 1e-4
 # A Newton step is cut to move no row's linear predictor by more than this, which keeps it stable.
@@ -73,10 +74,24 @@ def fit_linear(
     for _ in range(_MOST_STEPS):
         mean = link.mean(x @ coefficients)
         gradient = (weights * (y - mean)) @ x - penalty * (coefficients - prior)
-        rooted = x * np.sqrt(weights * link.slope(mean))[:, None]
-        step = np.linalg.solve(rooted.T @ rooted + np.diag(penalty), gradient)
+        step = np.linalg.solve(_curvature(link, x, mean, weights, penalty), gradient)
         longest = float(np.abs(x @ step).max(initial=0.0))
         coefficients += step * (_LONGEST_STEP / max(longest, _LONGEST_STEP))
         if longest < _SETTLED:
             break
     return coefficients
+
+
+def standard_errors(
+    link: Link, x: Floats, y: Floats, weights: Floats, coefficients: Floats, group: Ints
+) -> Floats:
+    """Of the coefficients, by how the rows' groups pull on them."""
+    mean, pulls = link.mean(x @ coefficients), np.zeros((GROUPS, x.shape[1]))
+    np.add.at(pulls, group, x * (weights * (y - mean))[:, None])
+    moved = pulls @ np.linalg.pinv(_curvature(link, x, mean, weights, np.zeros(x.shape[1])))
+    return np.asarray(np.hypot.reduce(moved, axis=0))
+
+
+def _curvature(link: Link, x: Floats, mean: Floats, weights: Floats, penalty: Floats) -> Floats:
+    rooted = x * np.sqrt(weights * link.slope(mean))[:, None]
+    return rooted.T @ rooted + np.diag(penalty)

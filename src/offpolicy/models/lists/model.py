@@ -92,6 +92,8 @@ class ListModel:
     shift: Floats | None = None
     """Where only weights show the target: `SlotModel.shift_toward` it, and its slots' means."""
     means: Floats | None = None
+    neighbors_errors: float = 0.0
+    """There, too: `SlotModel.neighbors_errors`."""
 
     @staticmethod
     def of(
@@ -129,7 +131,8 @@ class ListModel:
         ratios = scored.slot_ratios * weights[:, None] * requests.filled
         shift = slots.shift_toward(lists, ratios)
         earned = (ratios * slots.predict(slots.terms(lists) + shift, ALL)).sum(axis=0)
-        return ListModel(describe, slots, shift, divide(earned, ratios.sum(axis=0)))
+        errors = slots.neighbors_errors(lists, rewards, weights, group)
+        return ListModel(describe, slots, shift, divide(earned, ratios.sum(axis=0)), errors)
 
     def predict(
         self, scored: ScoredLists, views: Collection[str], factors: Floats | None

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from offpolicy.models.lists.linear import Link, fit_linear
+from offpolicy.models.lists.linear import Link, fit_linear, standard_errors
 from offpolicy.scoring.lists.weightings import for_slots
-from offpolicy.support.arrays import Flags, Floats, divide
+from offpolicy.support.arrays import Flags, Floats, Ints, divide
 
 # How much of a list a model sees, as the number of `terms` that it uses.
 OWN, ABOVE, ALL = "own", "above", "all"
@@ -66,6 +66,18 @@ class SlotModel:
         own = for_slots(self.coefficients[seen], terms.shape[1])
         return self.link.mean(np.einsum("rkt,kt->rk", terms[:, :, : own.shape[1]], own))
 
+    def neighbors_errors(
+        self, lists: Described, rewards: Floats, weights: Floats, group: Ints
+    ) -> float:
+        """By how many standard errors the other slots' guesses bear on a reward, above or below.
+
+        Unlike a test by the behavior's own draws, it can be misled by what the features lack.
+        """
+        x, y, own, found = _pooled(self.link, self.terms(lists), rewards, lists.filled, weights)
+        errors = standard_errors(self.link, x, y, own, found, group[np.nonzero(lists.filled)[0]])
+        of_guesses = np.array([_TERMS_SEEN[OWN], _TERMS_SEEN[ABOVE]]) - _TERMS_SEEN[ALL]
+        return float(np.abs(divide(found, errors)[of_guesses]).max())
+
     def shift_toward(self, lists: Described, ratios: Floats) -> Floats:
         """[slot, term]: how the neighbors' terms differ under a target that only weights show.
 
@@ -111,13 +123,26 @@ def _above_and_below(values: Floats) -> list[Floats]:
     return [side.T @ values for side in _sides(values.shape[1])]
 
 
+class _Pooled(NamedTuple):
+    x: Floats
+    y: Floats
+    weights: Floats
+    coefficients: Floats
+    """Each slot's level, then the slopes."""
+
+
+def _pooled(link: Link, terms: Floats, rewards: Floats, filled: Flags, weights: Floats) -> _Pooled:
+    slots, count = terms.shape[1:]
+    request, slot = np.nonzero(filled)
+    rows = np.hstack([np.eye(slots)[slot], terms[filled][:, 1:]]), rewards[filled], weights[request]
+    precision = np.repeat([_LEVEL_PRECISION, _POOLED_PRECISION], [slots, count - 1])
+    return _Pooled(*rows, fit_linear(link, *rows, precision, 0 * precision))
+
+
 def _by_slot(link: Link, terms: Floats, rewards: Floats, filled: Flags, weights: Floats) -> Floats:
     """Each slot has its own level, and slopes that are shrunk toward those of all slots."""
     slots, count = terms.shape[1:]
-    request, slot = np.nonzero(filled)
-    x = np.hstack([np.eye(slots)[slot], terms[filled][:, 1:]])
-    precision = np.repeat([_LEVEL_PRECISION, _POOLED_PRECISION], [slots, count - 1])
-    pooled = fit_linear(link, x, rewards[filled], weights[request], precision, 0 * precision)
+    pooled = _pooled(link, terms, rewards, filled, weights).coefficients
     precision = np.repeat([_LEVEL_PRECISION, _SLOT_PRECISION], [1, count - 1])
     found = np.empty((slots, count))
     for k, rows in enumerate(filled.T):

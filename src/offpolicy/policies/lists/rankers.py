@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from offpolicy.kernels.lists import draws, race
+from offpolicy.kernels.lists import draws
 from offpolicy.kernels.lists.greedy import greedy_places
 from offpolicy.kernels.lists.moves import add_standardized, move_weights
+from offpolicy.kernels.lists.race import race
 from offpolicy.policies.lists.requests import Requests
 from offpolicy.support.arrays import Array, Flags, Floats, Ints, frozen
 from offpolicy.support.errors import InputError
@@ -80,7 +81,7 @@ class Ranker:
         It is left at 0 for the requests that are not `wanted`.
         """
         count, slots = self.requests.filled.shape
-        placed, sizes = np.zeros((count, slots, slots)), self.requests.block.lengths
+        placed = np.zeros((count, slots, slots))
         if slots == 1:
             return self.draws[:, :, None]
         chosen = np.arange(count) if wanted is None else np.flatnonzero(wanted)
@@ -88,18 +89,7 @@ class Ranker:
             greedy_places(*self._arguments, chosen, np.empty((slots + 1, slots + 2)), placed)
             return placed
         values, _, starts, shown, lengths = self._arguments
-        race.race(
-            values,
-            starts,
-            shown,
-            lengths,
-            chosen[np.argsort(sizes[chosen], kind="stable")],
-            race.nodes_per_octave(slots),
-            np.empty((3, sizes.max(), race.LANES)),
-            np.empty((2, slots, race.LANES)),
-            np.empty((slots, slots, race.LANES)),
-            placed,
-        )
+        race(values, starts, shown, lengths, chosen, placed)
         return placed
 
     def draw(self, seed: int, behavior: "Ranker | None") -> Drawn:
