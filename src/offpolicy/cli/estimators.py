@@ -12,11 +12,14 @@ def estimators() -> None:
       offpolicy estimators
     """
     from offpolicy.estimators.catalog import descriptions
+    from offpolicy.estimators.lists import LIST_ESTIMATORS
     from offpolicy.printing.outline import Line
     from offpolicy.printing.terminal import show
 
     sections = []
-    for each in descriptions():
+    of_lists = [each for each in LIST_ESTIMATORS if each.form == "ordinary"]
+    for each in [*descriptions(), *of_lists]:
         names = ", ".join([each.name, *each.other_names])
         sections.append([Line(f"{names}: {each.title}"), Line(each.assumption, "aside")])
-    show(sections)
+    forms = "is for lists, as are the four above it. Add _sn to self-normalize one, or _dr."
+    show([*sections, [Line(f"{of_lists[-1].name} {forms}", "aside")]])

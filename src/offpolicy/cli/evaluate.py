@@ -81,6 +81,7 @@ def evaluate(
     Examples:
       offpolicy evaluate log.csv --target policy.csv
       offpolicy evaluate clicks.parquet --column reward=click --target new_prob --by country
+      offpolicy evaluate lists.parquet --target top:new_score --behavior softmax:score
       offpolicy evaluate stays/*.csv --target policy.csv --behavior estimate --report out.html
     """
     options.check_outputs([report], [*logs, asked["target"], asked["behavior"]])

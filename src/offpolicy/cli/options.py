@@ -14,7 +14,8 @@ Decorator = Callable[[Any], Any]
 
 POLICY_FORMS = (
     "A table file, a column, uniform, uniform:N, always:ACTION, columns:PREFIX, choice:COLUMN or "
-    "rule:SQL."
+    "rule:SQL. For lists, by the candidates' scores: top:COLUMN, softmax:COLUMN[,TEMPERATURE] or "
+    "epsilon:SHARE,COLUMN."
 )
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from offpolicy.diagnostics.verdict import Verdict
 from offpolicy.evaluation.audit import Audit
 from offpolicy.printing.outline import Grid, Item, Line, asides
-from offpolicy.printing.words import columns_line
+from offpolicy.printing.words import columns_line, log_size
 from offpolicy.support.errors import counted
 
 
@@ -27,7 +27,7 @@ def tone(result: Audit) -> Verdict:
 def how_read(result: Audit) -> list[str]:
     size = []
     if result.episodes is not None and result.steps is not None:
-        size = [f"{counted(result.episodes, 'episode')}, {counted(result.steps, 'step')}."]
+        size = [f"{log_size(result.columns, result.episodes, result.steps)}."]
     return [*result.notes, *size, columns_line(result.columns, result.unused_columns, "")]
 
 

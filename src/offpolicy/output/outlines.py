@@ -11,8 +11,7 @@ from offpolicy.evaluation.expectation import Expectation
 from offpolicy.evaluation.records import ANY_COLUMN, Comparison, Evaluation, ModelAnswer
 from offpolicy.learning.improve import Improvement
 from offpolicy.printing.outline import Grid, Item, Line, asides
-from offpolicy.printing.words import columns_line, number, shown, span
-from offpolicy.support.errors import counted
+from offpolicy.printing.words import columns_line, log_size, number, shown, span
 
 _MOST_PAIRS = 15
 
@@ -36,8 +35,8 @@ def _signs(signs: Diagnostics) -> str:
 
 
 def _size(result: Evaluation) -> str:
-    sizes = counted(result.episodes, "episode"), counted(result.steps, "step")
-    return f"{sizes[0]}, {sizes[1]}, gamma {result.gamma:g}."
+    size = log_size(result.columns, result.episodes, result.steps)
+    return f"{size}." if "request" in result.columns else f"{size}, gamma {result.gamma:g}."
 
 
 def columns_sentence(*results: Evaluation) -> str:

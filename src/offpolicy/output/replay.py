@@ -40,8 +40,8 @@ class Replay:
         if (inputs := result.inputs) is None:
             raise InputError(
                 "This plot needs the log's rows, which a streamed log, a segment and a pickled "
-                "result do not keep. Evaluate the rows that you want with engine='memory'. A "
-                "target that only a model can evaluate has no weights to plot."
+                "result do not keep. Evaluate the rows that you want with engine='memory'. "
+                "Lists, kernels, groups of items and a model alone have no such plot."
             )
         self.result, self.log = result, inputs.log
         policies = inputs.target, inputs.behavior

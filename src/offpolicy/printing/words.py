@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Protocol
 
-from offpolicy.support.errors import printable
+from offpolicy.support.errors import counted, printable
 
 _MOST_NAMES, _LONGEST_NAME = 5, 40
 
@@ -64,6 +64,16 @@ def shortened(label: object, most: int) -> str:
     text = " ".join(printable(label).split())
     half = (most - 1) // 2
     return text if len(text) <= most else f"{text[:half]}…{text[half + 1 - most :]}"
+
+
+def unit(columns: Mapping[str, Sequence[str]]) -> str:
+    """What a value is per, in a log whose columns play these roles."""
+    return "request" if "request" in columns else "episode"
+
+
+def log_size(columns: Mapping[str, Sequence[str]], episodes: int, steps: int) -> str:
+    step = "slot" if "request" in columns else "step"
+    return f"{counted(episodes, unit(columns))}, {counted(steps, step)}"
 
 
 def columns_line(used: Mapping[str, Sequence[str]], unused: Sequence[str], caveat: str) -> str:

@@ -164,7 +164,7 @@ def _by_assumption(estimates: ListEstimates, has_model: bool, slots: str) -> Lis
 
 
 def _reaches_every_slot(estimates: ListEstimates) -> bool:
-    """Whether cascade weights are useful in the slots that earn. Pooled, the first hide the rest."""
+    """Whether cascade weights are useful in each slot that earns. Pooled, the first hide that."""
     lists = estimates.lists
     if not lists.has(CASCADE):
         return False

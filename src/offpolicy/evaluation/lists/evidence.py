@@ -41,11 +41,14 @@ class Claims:
         if not isinstance(behavior, Ranker):
             return Claims({k: behavior[k][filled] for k in (SLOT, DRAW) if k in behavior}, None)
         behavior.check_possible()
+        claims = {DRAW: behavior.draws[filled]} if log.has("action") else {}
+        if not behavior.scores.any():  # A uniform policy has no scores to be tested by.
+            return Claims(claims, None)
         weights = np.ones(len(filled))
         if log.sample_weights is not None:
             weights = log.sample_weights[requests.block.episodes]
         draws = DrawCounts.of(behavior, groups(log, requests.block, _SEED), weights, _SEED)
-        return Claims({DRAW: behavior.draws[filled]} if log.has("action") else {}, draws)
+        return Claims(claims, draws)
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,7 @@ from offpolicy.scoring.lists.names import (
 from offpolicy.sums.lists import REWARD
 from offpolicy.support.arrays import divide
 
-# In standard errors. Over three tests, the first doubts one log in seventy whose slots are independent.
+# In standard errors. Over three tests, the first doubts one sound log in seventy.
 EVIDENCE = Thresholds(2.8, 3.8)
 # A test's own standard error can be believed from this many requests in effect.
 _LEAST_HITS = 50
@@ -34,8 +34,8 @@ _LEAST_HITS = 50
 _UNTESTED_SHARE, _HIGHER_ORDER_SHARE = 0.2, 0.35
 # Effects are measured at the logged items, and grow with the target's, by up to this factor.
 _MOST_GROWTH = 3.0
-# A replacement shows a slot's effect by itself, and a trade mixes two. So replacements stand for all
-# moves, unless they would each have to count more than this many times.
+# A replacement shows a slot's effect by itself, and a trade mixes two. So replacements stand for
+# all moves, unless they would each have to count more than this many times.
 _MOST_TIMES = 2.5
 
 _WHAT_IS_ASSUMED = {

@@ -60,6 +60,9 @@ def make_plan(
 ) -> ListPlan:
     layout = parts.layout
     check_options(options, layout)
+    # The model knows each item's slot. As a feature, it would only tell which were shown.
+    placing = layout.columns_of("position", "shown")
+    options = replace(options, features=tuple(n for n in options.features if n not in placing))
     if options.estimators is not None:
         options = replace(options, estimators=tuple(map(_for_lists, options.estimators)))
     logging, notes = parse(behavior, "behavior", parts)

@@ -11,7 +11,7 @@ from offpolicy.evaluation.records import Comparison, Evaluation
 from offpolicy.output.plots import intervals, paths, weights
 from offpolicy.output.replay import Replay
 from offpolicy.output.report.drawing import as_svg
-from offpolicy.printing.words import percent
+from offpolicy.printing.words import percent, unit
 from offpolicy.support.errors import counted
 
 _HEIGHT = 2.9
@@ -47,7 +47,7 @@ def of(result: Evaluation | Comparison) -> Figures:
             parts = _rows(intervals.differences, result, pairs, "Differences", caption)
     else:
         lead = result
-        answer = _rows(intervals.answer, result, 3, "Reward per episode", reference)
+        answer = _rows(intervals.answer, result, 3, f"Reward per {unit(result.columns)}", reference)
         if count := len(result.segments):
             caption = "Right of 0, the target earns more. Each interval holds by itself."
             parts = _rows(intervals.segments, result, count, "Lift by segment", caption)

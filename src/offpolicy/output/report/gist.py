@@ -6,7 +6,7 @@ from offpolicy.diagnostics.verdict import Verdict
 from offpolicy.estimators.catalog import AUTO
 from offpolicy.evaluation.records import Comparison, Evaluation
 from offpolicy.learning.improve import Improvement
-from offpolicy.printing.words import number, shortened, span
+from offpolicy.printing.words import number, shortened, span, unit
 from offpolicy.support.errors import counted
 
 _MOST_STEPS = 6
@@ -37,15 +37,15 @@ def of(result: Evaluation | Comparison | Improvement) -> Gist:
 
 def _of_evaluation(result: Evaluation, subject: str = "the target policy") -> Gist:
     headline, advice = _finding(result, subject)
-    size = counted(result.episodes, "episode")
+    size = counted(result.episodes, unit(result.columns))
     if result.value is None:
         detail = f"Of {size} in the log, none does what {subject} would do."
     else:
         lead = "At face value it" if result.verdict == "unreliable" else "It"
         detail = (
-            f"{lead} would earn {number(result.value, result.interval)} per episode, where the "
-            f"logged policy earned {number(result.logged.value, result.logged.interval)} "
-            f"over {size}."
+            f"{lead} would earn {number(result.value, result.interval)} per "
+            f"{unit(result.columns)}, where the logged policy earned "
+            f"{number(result.logged.value, result.logged.interval)} over {size}."
         )
     steps = result.reasons or [advice]
     if result.model is not None and result.verdict != "reliable" and result.estimator == AUTO.name:
