@@ -224,9 +224,7 @@ def test_one_slot_is_an_ordinary_bandit():
         assert ours.estimates[name].value == pytest.approx(theirs.estimates[name].value)
 
 
-@pytest.mark.parametrize(
-    "claimed", ["softmax:old,0.7", "softmax:new", "epsilon:0.5,old"]
-)
+@pytest.mark.parametrize("claimed", ["softmax:old,0.7", "softmax:new", "epsilon:0.5,old"])
 def test_a_wrong_behavior_is_refuted(claimed):
     frame = world(independent, 2000)[0]
     assert op.audit(frame, "softmax:old").passed
@@ -244,7 +242,9 @@ def test_a_feature_recorded_after_the_click_is_set_aside():
 
 def test_a_uniform_claim_is_tested_by_the_weights_alone():
     frame = world(independent, 2000)[0]
-    assert {each.name: each.outcome for each in op.audit(frame, "uniform").checks}["calibration"] == "not tested"
+    assert {each.name: each.outcome for each in op.audit(frame, "uniform").checks}[
+        "calibration"
+    ] == "not tested"
     assert op.evaluate(frame, "top:new", "uniform").verdict == "unreliable"
 
 
