@@ -73,6 +73,15 @@ def test_in_memory(name):
         assert read(source) == lists
 
 
+def test_every_layout_gives_one_estimate():
+    def value(log, column="score"):
+        result = op.evaluate(log, f"top:{column}", f"softmax:{column}", estimators="per_slot")
+        return result.value
+
+    found = [value(WIDE["candidates"]), value(BY_IDS), value(WIDE["structs"], "items.score")]
+    assert found == pytest.approx([value(CANDIDATES)] * 3)
+
+
 def test_arrays():
     rng = np.random.default_rng(0)
     position = rng.permuted(np.tile([0, 1, np.nan], (6, 1)), axis=1)

@@ -3,7 +3,7 @@
 import ast
 import json
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -52,7 +52,7 @@ class ListColumn(NamedTuple):
 
 
 def list_columns(
-    place: Place, first: pl.DataFrame, named: Collection[str]
+    place: Place, first: pl.DataFrame, is_named: Callable[[str], bool]
 ) -> dict[str, ListColumn]:
     """By name. A struct's field goes by its own, unless that is taken or `slots.click` is named."""
     found, fields = {}, []
@@ -72,7 +72,7 @@ def list_columns(
         fields += [(name, key, lists.list.eval(pl.element().struct.field(key))) for key in keys]
     times = Counter(map(plain_name, [*first.columns, *(key for _, key, _ in fields)]))
     for name, key, lists in fields:
-        is_dotted = times[plain_name(key)] > 1 or plain_name(f"{name}.{key}") in named
+        is_dotted = times[plain_name(key)] > 1 or is_named(f"{name}.{key}")
         found[f"{name}.{key}" if is_dotted else key] = ListColumn(name, lists)
     return found
 

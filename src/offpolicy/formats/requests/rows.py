@@ -13,6 +13,7 @@ from offpolicy.formats.requests.cells import Place, list_columns, with_lists
 from offpolicy.formats.requests.shape import FirstRows, Shape
 from offpolicy.formats.requests.spreading import Spreading
 from offpolicy.formats.table import LINE, Spread, Table
+from offpolicy.support.roles import plain_name
 
 # What the columns hold is settled by so many rows.
 _FIRST_ROWS = 200
@@ -20,7 +21,8 @@ _FIRST_ROWS = 200
 
 def with_item_rows(table: Table, columns: Columns, is_needed: Callable[[str], bool]) -> Table:
     """Any other table passes as it is."""
-    if (first := _first_rows(table, columns)) is None or (shape := first.shape(is_needed)) is None:
+    first = _first_rows(table, columns, is_needed)
+    if first is None or (shape := first.shape(is_needed)) is None:
         return table
     made = {role: f"{role}_" if role in first.frame else role for role in _lacking(shape)}
     spreading = Spreading(Place.of(table), first.lists, shape, made)
@@ -48,14 +50,17 @@ def with_item_rows(table: Table, columns: Columns, is_needed: Callable[[str], bo
 
 
 def holds_requests(table: Table, columns: Columns) -> bool:
-    first = _first_rows(table, columns)
+    first = _first_rows(table, columns, lambda name: False)
     return first is not None and first.shape(lambda name: False) is not None
 
 
-def _first_rows(table: Table, columns: Columns) -> FirstRows | None:
+def _first_rows(
+    table: Table, columns: Columns, is_needed: Callable[[str], bool]
+) -> FirstRows | None:
     start = table.frame if table.scan_start is None else table.scan_start(_FIRST_ROWS)
     first = collect(table, _numbered(table, start).head(_FIRST_ROWS))
-    lists = list_columns(Place.of(table), first, known_names(columns))
+    known = known_names(columns)
+    lists = list_columns(Place.of(table), first, lambda n: plain_name(n) in known or is_needed(n))
     if not lists or not names.may_hold_lists([*first.columns, *lists], columns):
         return None
     first = collect(table, with_lists(first.lazy(), lists).drop(LINE))
