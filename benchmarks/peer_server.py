@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import numpy as np
 
 warnings.simplefilter("ignore")
+os.environ["TQDM_DISABLE"] = "1"
 
 
 def scope_rl_estimator(name):

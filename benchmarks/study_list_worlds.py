@@ -195,3 +195,15 @@ WORLDS = [
     replace(_INDEPENDENT, name="independent, slot rows", slot_rows=True),
     replace(_CASCADE, name="cascade, slot rows", slot_rows=True),
 ]
+_ASIDE = [
+    World("good items keep users reading", patient),
+    World("items of a kind take from one another", alike),
+    World("items gain by contrast", contrast, curved=True),
+    World("independent, by item and slot", by_item_and_slot, interacts=False, ragged=True),
+    World("an outcome: the best item", best_item, candidates=8, slots=3, level=-1.0),
+    replace(_COMPETING, name="one click, up to 6 of 30", candidates=30, slots=6, ragged=True),
+    replace(_CASCADE, name="cascade, sharp logging", behavior="softmax:old,0.4", hidden=0.3),
+    replace(_INDEPENDENT, name="independent, rare clicks", level=-5.5),
+    replace(_CASCADE, name="cascade, near target", target="softmax:new,0.9", slots=3),
+]
+WORLDS += [replace(each, aside=True) for each in _ASIDE]

@@ -3,7 +3,7 @@
 python benchmarks/study_lists.py [LOGS] [PART OF A WORLD'S NAME]
 
 obp's estimators equal our `whole_list`, `cascade` and `per_slot` (benchmarks/lists.py checks that),
-so the study takes them from there, self-normalized too.
+so the study takes them from there.
 """
 
 import sys
@@ -42,10 +42,10 @@ def one_log(world, seed):
     if world.slot_rows:
         frame, policies, features = slot_rows(frame, world), (), "x*,old,new"
     results = [op.evaluate(frame, *policies, features=each) for each in (None, features)]
+    peer = results[0]
     if world.has_outcome:  # obp takes a reward for each slot, so each gets an even share.
         frame = frame.with_columns(reward=pl.col("outcome") / pl.count("position").over("request"))
-        frame = frame.drop("outcome")
-    peer = op.evaluate(frame, *policies, estimators=OF_OBP, columns={"outcome": None})
+        peer = op.evaluate(frame, *policies, estimators=OF_OBP, columns={"outcome": None})
     ours = [(each.value, *each.interval, each.verdict == "reliable") for each in results]
     return np.array(ours, float), [peer.estimates[name].value or 0.0 for name in OF_OBP]
 

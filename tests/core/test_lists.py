@@ -274,6 +274,18 @@ def test_engines_and_row_orders_agree(monkeypatch, tmp_path):
     assert ours.logged.value == pytest.approx(weighted)
 
 
+def test_a_count_stands_for_that_many_requests():
+    frame = slot_rows(world(independent, 300)[0]).with_columns(n=pl.col("request") % 7 + 1)
+    copies = frame.with_columns(copy=pl.int_ranges("n")).explode("copy", empty_as_null=False)
+    copies = copies.with_columns(request=10 * pl.col("request") + pl.col("copy")).drop("n", "copy")
+    ours = op.evaluate(frame, estimators="per_slot", columns={"count": "n"})
+    theirs = op.evaluate(copies, estimators="per_slot")
+    assert (ours.episodes, ours.steps) == (theirs.episodes, theirs.steps)
+    assert ours.value == pytest.approx(theirs.value)
+    widths = [np.ptp(each.estimates["per_slot"].interval) for each in (ours, theirs)]
+    assert widths[0] == pytest.approx(widths[1], rel=0.2)
+
+
 def test_clusters_widen_the_interval():
     frame = world(independent, 300)[0]
     copies = [

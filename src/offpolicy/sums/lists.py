@@ -19,7 +19,7 @@ from offpolicy.scoring.lists.scored import ScoredLists
 from offpolicy.scoring.lists.weightings import Weights
 from offpolicy.scoring.scored_log import ScoredBlock, ScoredLog, Units
 from offpolicy.sums.accumulator import Accumulator, Totals, merged
-from offpolicy.support.arrays import Array, Floats, divide, frozen, padded
+from offpolicy.support.arrays import Array, Floats, Index, divide, frozen, padded
 
 # The streams of numbers that weights are summed with, besides a model's residuals.
 ONES, REWARD = "ones", "reward"
@@ -125,30 +125,38 @@ class Summer:
     """The part of the log that they are from, for its groups, size and declared range."""
 
     @cached_property
-    def units(self) -> Units:
-        block = self.requests.block
-        return replace(
-            self.part.units(block), starts=frozen(np.arange(len(block.starts)), np.int64)
-        )
+    def _units(self) -> Units:
+        """One for each request, or several for one with a count. Each is an episode of one step."""
+        units = self.part.spread_units(self.requests.block)
+        return replace(units, starts=frozen(np.arange(len(units.group) + 1), np.int64))
+
+    @cached_property
+    def _request_of(self) -> Index:
+        """For each unit."""
+        episodes = self._units.episodes
+        first = self.requests.block.episodes.start
+        return slice(None) if isinstance(episodes, slice) else episodes - first
 
     @cached_property
     def _into_groups(self) -> Any:
-        units = self.units
+        units = self._units
         arrays = units.sample_weight, units.group, units.starts
         return sparse.csc_array(arrays, shape=(GROUPS, len(units.group)))
 
     def by_slot(self, streams: Mapping[str, Array]) -> BySlot:
-        return BySlot({name: self._into_groups @ each for name, each in streams.items()})
+        return BySlot(
+            {name: self._into_groups @ each[self._request_of] for name, each in streams.items()}
+        )
 
     def as_one_step(
         self, weights: Floats, returns: Floats, accumulators: tuple[Accumulator[Any], ...]
     ) -> Totals:
         block = ScoredBlock(
-            **vars(self.units),
+            **vars(self._units),
             scored=self.part,
-            ratio=frozen(weights),
+            ratio=frozen(weights[self._request_of]),
             levels=frozen([], np.int64),
-            reward=frozen(returns),
+            reward=frozen(returns[self._request_of]),
             longest=1,
         )
         found = {each.name: each.of_block(block) for each in accumulators if each.of_block}
@@ -165,10 +173,11 @@ class Summer:
         if not weights.by_slot:
             products = {name: across(each)[:, None] for name, each in products.items()}
         products[ONES] = weights.normalizers * filled
-        products[SQUARES] = np.square(products[ONES]) * self.units.sample_weight[:, None]
+        each_weight = self.requests.each_weight[:, None]
+        products[SQUARES] = np.square(products[ONES]) * each_weight
         weight = divide(across(products[ONES]), across(filled), 1.0)
         pooled = self.as_one_step(weight, divide(across(products[REWARD]), weight), accumulators)
-        heaviest = (weights.of_rewards * self.units.sample_weight[:, None]).max()
+        heaviest = (weights.of_rewards * each_weight).max()
         return WeightedSums(pooled, self.by_slot(products), float(heaviest), weights.by_slot)
 
     def moves(self, moves: Moves, streams: Mapping[str, Floats]) -> MoveSums:
@@ -177,9 +186,9 @@ class Summer:
             for kind, weights in moves.weights.items()
             for below, side in enumerate(weights)
         }
-        weight = self.units.sample_weight
-        hits = moves.hits * weight
-        return MoveSums(sides, np.array([hits.sum(), hits @ hits]), moves.open_moves @ weight)
+        weights = self.requests.weights
+        hits = np.stack([moves.hits, moves.hits**2 * self.requests.each_weight])
+        return MoveSums(sides, hits @ weights, moves.open_moves @ weights)
 
     def outside(self, scored: ScoredLists) -> Floats | None:
         if not scored.knows_support or scored.drawn is None:
@@ -188,7 +197,7 @@ class Summer:
         if not chances.any():
             return np.zeros(2)
         shares = 1 - (1 - chances).prod(axis=1), divide(across(chances), scored.requests.lengths)
-        return np.asarray((shares * self.units.sample_weight).sum(axis=1))
+        return np.asarray(np.stack(shares) @ self.requests.weights)
 
 
 def across(by_slot: Array) -> Floats:

@@ -39,15 +39,15 @@ class DrawCounts:
     """[first slot or later]: their squares."""
 
     @staticmethod
-    def of(behavior: Ranker, group: Ints, weights: Floats, seed: int) -> "DrawCounts":
+    def of(behavior: Ranker, group: Ints, seed: int) -> "DrawCounts":
         requests = behavior.requests
         better, alike = behavior.ranks()
         bins = np.minimum((better + alike * requests.uniforms(seed)) * _BINS, _BINS - 1)
         is_later = np.arange(bins.shape[1]) > 0
         cells = (2 * group[:, None] + is_later) * _BINS + bins.astype(np.int64)
-        counted = requests.filled * weights[:, None]
+        counted = requests.filled * requests.weights[:, None]
         counts = sum_by(cells.ravel(), counted.ravel(), GROUPS * 2 * _BINS)
-        squares = sum_by(is_later, weights @ counted, 2)
+        squares = sum_by(is_later, requests.weights @ counted, 2)
         return DrawCounts(counts.reshape(GROUPS, 2, _BINS), squares)
 
     def __add__(self, other: "DrawCounts") -> "DrawCounts":

@@ -32,6 +32,8 @@ from offpolicy.support.arrays import divide
 _FOR_WEIGHTS, _FOR_OTHER_SLOTS = 1.3, 2.0
 # The standard deviation of a model's error, as a share of what it puts down to the other slots.
 _MODEL_SHARE = 0.1
+# Where no test is possible, this share of a model's lift is as doubtful as what sampling adds to it.
+_EXPLAINED_SHARE = 0.3
 # Slots that earn less than this share of the reward need no weights of their own.
 _NEGLIGIBLE_SHARE = 0.03
 # A model that is this many standard errors from sampling, though corrected by it, saw the rewards.
@@ -193,7 +195,8 @@ def model_choice(estimates: ListEstimates) -> ListChoice:
     series = (
         direct + lists.normalized(slots, ALL) + lists.noise("model", _MODEL_SHARE * of_neighbors)
     )
-    series += left.bias(_MODEL_SHARE * float(direct[0] - lists.logged()[0]))
+    unexplained, explained = abs(series[0] - direct[0]), abs(direct[0] - lists.logged()[0])
+    series += left.bias(float(unexplained + _EXPLAINED_SHARE * explained))
     if left.errors > EVIDENCE.doubtful:
         reason = (
             f"Slots affect one another in a way that the model misses, by about "

@@ -44,10 +44,7 @@ class Claims:
         claims = {DRAW: behavior.draws[filled]} if log.has("action") else {}
         if not behavior.scores.any():  # A uniform policy has no scores to be tested by.
             return Claims(claims, None)
-        weights = np.ones(len(filled))
-        if log.sample_weights is not None:
-            weights = log.sample_weights[requests.block.episodes]
-        draws = DrawCounts.of(behavior, groups(log, requests.block, _SEED), weights, _SEED)
+        draws = DrawCounts.of(behavior, groups(log, requests.block, _SEED), _SEED)
         return Claims(claims, draws)
 
 

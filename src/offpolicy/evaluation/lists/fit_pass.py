@@ -11,6 +11,7 @@ from offpolicy.log.log import Log
 from offpolicy.models.cross_fitting import TooFewToFit
 from offpolicy.models.lists.model import ListModel, RewardModel, SuppliedRewards
 from offpolicy.models.lists.position_factors import PositionFactors, Rewarded, fit_factors
+from offpolicy.models.row_weights import refuse_counts
 from offpolicy.policies.lists.forms import ByScores, ListPolicy, OnRequests
 from offpolicy.policies.lists.requests import Requests, over_requests
 from offpolicy.scoring.groups import groups
@@ -62,7 +63,10 @@ def _model(log: Log, target: ListPolicy, plan: ListPlan, metric: str) -> ListMod
     """Both scores join the features: each tells what its policy knew of a candidate."""
     options, requests = plan.options, Requests(log, log.block())
     policies = target, plan.behavior
-    if not (scores := _scores(*policies)) and not options.features:
+    scores = _scores(*policies)
+    if options.features:
+        refuse_counts(log, "Fitting to features")
+    elif not scores or log.counts is not None:
         return None
     new, old = (each.score(log)(requests) for each in policies)
     scored = ScoredLists(requests, new, old, options.seed)
@@ -81,16 +85,14 @@ def _scores(*policies: ListPolicy) -> list[str]:
 def _factors(log: Log, target: ListPolicy, plan: ListPlan, metric: str) -> PositionFactors | None:
     policies = target.score(log), plan.behavior.score(log)
     work = partial(_rewarded, *policies, metric, plan.options.seed)
-    requests = log.episodes if log.sample_weights is None else log.sample_weights.sum()
+    requests = Requests(log, log.block()).weights.sum()
     return fit_factors([*over_requests(log, work)], float(requests))
 
 
 def _rewarded(
     target: OnRequests, behavior: OnRequests, metric: str, seed: int, requests: Requests
 ) -> Rewarded:
-    log, rewards = requests.log, requests.rewards(metric)
-    if log.sample_weights is not None:
-        rewards = rewards * log.sample_weights[requests.block.episodes, None]
+    log, rewards = requests.log, requests.rewards(metric) * requests.weights[:, None]
     scored = ScoredLists(requests, target(requests), behavior(requests), seed)
     assert scored.rankers is not None
     scored.rankers[1].check_possible()

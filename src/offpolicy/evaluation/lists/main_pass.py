@@ -38,6 +38,7 @@ from offpolicy.sums.extremes import EXTREMES
 from offpolicy.sums.lists import ONES, REWARD, ListSums, Summer, across
 from offpolicy.sums.returns import RETURNS
 from offpolicy.sums.steps import REWARDS
+from offpolicy.support.arrays import divide
 
 # For each weighting, the model that sees no more of a list than it assumes to matter.
 VIEWS = {
@@ -135,7 +136,7 @@ class _Work:
             weighted[name] = weights and summer.weighted(weights, streams, _OF_WEIGHTS)
         found = moves(scored, is_outcome) if self.plan.tests_slots else None
         tested = {name: each for name, each in streams.items() if name in (ONES, REWARD, ALL)}
-        shown = int(requests.lengths.sum())
+        counts = divide(requests.weights, requests.each_weight, 1.0)
         return ListSums(
             as_logged,
             summer.by_slot(streams),
@@ -144,8 +145,8 @@ class _Work:
             found and summer.moves(found, tested),
             summer.outside(scored),
             (float(rewards.min()), float(rewards.max())),
-            shown,
-            int(requests.block.starts[-1]) - shown,
+            round(requests.lengths @ counts),
+            int(requests.block.starts[-1] - requests.lengths.sum()),
             int(requests.lengths.max()),
         )
 

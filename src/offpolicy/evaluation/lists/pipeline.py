@@ -95,7 +95,10 @@ def _judged(estimates: ListEstimates, origin: Provenance) -> tuple[Answer, Evalu
     origin = replace(origin, doubts=(*origin.doubts, *choice.doubts))
     plain = replace(options, estimators=shown, features=())
     result = judged(answer, one_step_case(pooled.totals), plain, origin)
-    return answer, replace(result, steps=sums.slots)
+    # A pooled request's return is none that was logged, so it is shown only if it may be at fault.
+    is_sound = estimates.is_useful(choice.weighting) and choice.weighting != WHOLE_LIST
+    influential = [] if is_sound else result.influential
+    return answer, replace(result, steps=sums.slots, influential=influential)
 
 
 def _by_default(estimates: ListEstimates) -> Iterator[Description]:

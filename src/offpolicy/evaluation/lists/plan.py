@@ -89,7 +89,6 @@ def check_options(options: Options, layout: Layout) -> None:
         "--guaranteed": options.guaranteed,
         "--bandwidth": options.bandwidth is not None,
         "--mean-range": options.mean_range is not None,
-        "a count of identical requests": "count" in layout.roles,
         "an item's group or features": bool(layout.columns_of("item_group", "item_features")),
     }
     for what in (what for what, is_used in unfit.items() if is_used):

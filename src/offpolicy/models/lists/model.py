@@ -109,8 +109,7 @@ class ListModel:
         if len(slot) < _FEWEST_SLOTS:
             raise TooFewToFit("There are too few requests to fit anything to features.")
         rewards, group = requests.rewards(metric), groups(log, requests.block, scored.seed)
-        weights = np.ones(log.episodes) if log.sample_weights is None else log.sample_weights
-        weights = weights / weights.mean()
+        weights = requests.weights / requests.weights.mean()
         shown = rows_as_log(log, log.lists.shown)
         columns = Columns.of(shown, [*features, *scores], with_items=bool(features))
         guessers = fit_guessers(

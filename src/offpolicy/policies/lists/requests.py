@@ -9,7 +9,7 @@ import numpy as np
 
 from offpolicy.kernels.codes import hashed_groups
 from offpolicy.log.log import Block, Log, id_numbers
-from offpolicy.support.arrays import Array, Flags, Floats, Ints, frozen
+from offpolicy.support.arrays import Array, Flags, Floats, Ints, divide, frozen
 from offpolicy.support.errors import InputError
 from offpolicy.support.threads import BLOCK_ROWS, in_threads
 
@@ -45,6 +45,18 @@ class Requests:
         """Each slot's row, counted from the block's first."""
         first = self.block.rows.start
         return frozen(self.of_slots(self.log.lists.shown, first) - first, np.int64)
+
+    @cached_property
+    def weights(self) -> Floats:
+        """How many requests each stands for: its sample weight times its count."""
+        weights = self.log.sample_weights
+        return np.ones(len(self.lengths)) if weights is None else weights[self.block.episodes]
+
+    @cached_property
+    def each_weight(self) -> Floats:
+        """The sample weight alone."""
+        counts = self.log.counts
+        return self.weights if counts is None else divide(self.weights, counts[self.block.episodes])
 
     def of_slots(self, values: Array, padding: float) -> Array:
         """From a number for each slot of the log."""
