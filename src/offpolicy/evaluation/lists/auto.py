@@ -32,7 +32,7 @@ from offpolicy.support.arrays import divide
 _FOR_WEIGHTS, _FOR_OTHER_SLOTS = 1.3, 2.0
 # The standard deviation of a model's error, as a share of what it puts down to the other slots.
 _MODEL_SHARE = 0.1
-# Where no test is possible, this share of a model's lift is as doubtful as what sampling adds to it.
+# With no test, this share of a model's lift is as doubtful as what sampling adds to it.
 _EXPLAINED_SHARE = 0.3
 # Slots that earn less than this share of the reward need no weights of their own.
 _NEGLIGIBLE_SHARE = 0.03

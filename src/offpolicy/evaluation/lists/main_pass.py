@@ -145,7 +145,7 @@ class _Work:
             found and summer.moves(found, tested),
             summer.outside(scored),
             (float(rewards.min()), float(rewards.max())),
-            round(requests.lengths @ counts),
+            round(float(requests.lengths @ counts)),
             int(requests.block.starts[-1] - requests.lengths.sum()),
             int(requests.lengths.max()),
         )
