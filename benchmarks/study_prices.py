@@ -74,7 +74,7 @@ def judged(results, truth):
 def errors(count):
     header = ["World", "2,000 rows", "with features", "20,000", "with features", "obp's best"]
     header += ["Covered", "Reliable", "and missed", "Width"]
-    for worlds in (ASIDE, TUNED):
+    for worlds in (TUNED, ASIDE):
         rows, every = [], []
         for world in worlds:
             cells, names = [], set()

@@ -78,6 +78,13 @@ class _Fit:
         smoother = self.curve.smoother
         return np.asarray(kernel + smoother[-1] - kernel @ smoother[:-1])
 
+    def possible_bias(self, bandwidth: float) -> float:
+        """As a standard deviation. At a break, a narrow kernel also shows what the curve misses."""
+        weights, broken = self.weights(bandwidth), self.curve.broken
+        by_curve = np.interp(broken, (0, 1), _BIAS_STRETCH) * np.hypot(*self.curve.bias(weights))
+        missed = (self.weights(bandwidth / _WIDER_ON_RESIDUALS) - weights) @ self.points.values
+        return float(np.hypot(by_curve, broken * missed))
+
 
 @dataclass(frozen=True)
 class CorrectedKernel:
@@ -167,9 +174,7 @@ class CorrectedKernel:
         influence += (levels - level * count) / count.sum()
         influence -= influence.sum() * count / count.sum()
         value = level + weights @ points.values
-        bias = np.interp(fit.curve.broken, (0, 1), _BIAS_STRETCH) * np.hypot(
-            *fit.curve.bias(weights)
-        )
+        bias = fit.possible_bias(bandwidth)
         samples = value + bootstrap.totals(influence) + bias * bootstrap.normal(self.target)
         center, spread = self.gatherer.center, self.gatherer.spread
         heaviest = _HEAVIEST * np.abs(weights / points.rows).max() * self.inside[0].sum()

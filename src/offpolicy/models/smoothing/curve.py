@@ -20,8 +20,12 @@ _ROUGH = {1.0: 0.03, 4.0: 0.07}
 _AMPLITUDES = np.array([0.1, 0.3, 1.0, 3.0, 10.0])
 _BREAK_SIZES = np.array([0.2, 0.8, 3.0])
 # The priors of breaks. A target that was optimized often sits right on one.
-_KINK_ANYWHERE, _KINK_AT_TARGET = 0.12, 0.08
+_KINK_ANYWHERE = 0.12
+# By how far the kink is rounded off, as it is where the target misses it a little in each row.
+_KINKS_AT_TARGET = {0.0: 0.03, 0.04: 0.02, 0.08: 0.02, 0.15: 0.02, 0.3: 0.02}
 _JUMP_ANYWHERE, _JUMP_AT_TARGET = 0.08, 0.02
+# A jump may come with a change of slope, as when a bid starts to win: so many jumps for each unit.
+_TURNS = (-0.5, 0.0, 0.5)
 _PEAKS = {0.04: 0.005, 0.1: 0.01, 0.25: 0.02}
 _LEVEL_VARIANCE = 10.0
 
@@ -104,9 +108,11 @@ def _breaks(points: Floats) -> Iterator[tuple[float, Floats]]:
     kinds = [(prior, np.exp(-np.square(points / width) / 2)) for width, prior in _PEAKS.items()]
     for place, share in zip(places, lengths / lengths.sum(), strict=True):
         kinds.append((_KINK_ANYWHERE * share, np.abs(points - place) / 2))
-        kinds.append((_JUMP_ANYWHERE * share, np.sign(points - place) / 2))
+        for turn in _TURNS:
+            jump = (np.sign(points - place) + turn * np.abs(points - place)) / 2
+            kinds.append((_JUMP_ANYWHERE * share / len(_TURNS), jump))
     if gaps[0] < 0 < gaps[-1]:
-        kinds.append((_KINK_AT_TARGET, np.abs(points) / 2))
+        kinds += [(prior, np.hypot(points, blur) / 2) for blur, prior in _KINKS_AT_TARGET.items()]
         # The target may be on either side of a jump that lies between its nearest neighbors.
         kinds += [(_JUMP_AT_TARGET / 2, side - 0.5) for side in (points > 0, points >= 0)]
     yield 1 - sum(prior for prior, _ in kinds), np.zeros(len(points))
