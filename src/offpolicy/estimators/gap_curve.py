@@ -46,8 +46,9 @@ _HEAVIEST = 2.0
 # With more of the target outside the log than this, there is no value.
 _NEARLY_ALL = 0.95
 _OWN_RANGES = (
-    "Rows have narrower ranges of their own, so the share outside is estimated from the densities. "
-    "It is surer with the columns that set a row's range, such as a list price, as --features."
+    "The share outside is estimated from the densities, and is too high if they are. It is surer "
+    "with the columns that set each row's own range, such as a list price, as --features. Each "
+    "must be known before the action."
 )
 _Q = "the context and the gap"
 

@@ -18,7 +18,7 @@ from offpolicy.scoring.kernel import draws_of, smoothed
 from offpolicy.scoring.scored_log import ScoredBlock, ScoredLog
 from offpolicy.sums.accumulator import Accumulator, Totals
 from offpolicy.sums.endings import ENDINGS
-from offpolicy.sums.steps import REWARDS
+from offpolicy.sums.steps import REWARDS, StepSums, sum_stream
 from offpolicy.support.arrays import Floats
 
 # The bias is judged by how far the estimate moves under a kernel this many times as wide. Where the
@@ -55,12 +55,12 @@ class Kernel:
         )
 
     def review(self, sums: ResampledSums) -> Review:
-        wider, own = replace(sums, totals=sums.totals[self._under_wider]), None
+        with_bias, own = _allowing_for_bias(sums, sums.totals[self._under_wider]), None
         # In episodes, `auto` weighs the model's own value. In one step, it would pass over Q.
         if RESIDUALS in sums.totals and sums.totals[ENDINGS].longest == 1:
-            own = _allowing_for_bias(wdr, sums, wider)(wdr(sums))
+            own = with_bias(wdr(sums))
         return Review(
-            _allowing_for_bias(wpdis, sums, wider),
+            with_bias,
             f"{self.described} The interval allows for the bias that a wider one shows.",
             own,
             f"It relies on {WDR.title} alone.",
@@ -86,25 +86,26 @@ class Kernel:
         return f"The logged actions run from {self.extent}."
 
     @property
-    def _under_wider(self) -> Accumulator[Totals]:
-        return Accumulator("under a wider kernel", self._sum_under_wider)
+    def _under_wider(self) -> Accumulator[StepSums]:
+        return Accumulator("rewards under a wider kernel", self._rewards_under_wider)
 
-    def _sum_under_wider(self, block: ScoredBlock) -> Totals:
+    def _rewards_under_wider(self, block: ScoredBlock) -> StepSums:
         scored = block.scored
         target = smoothed(scored.target, scored.log, _WIDER * self.bandwidths)
         ratio, levels = scored.weighting(target, scored.behavior, block.rows)
-        wider = replace(block, ratio=ratio, levels=levels)
-        wanted = (REWARDS, RESIDUALS) if scored.q_model else (REWARDS,)
-        return Totals({each.name: each.of_block(wider) for each in wanted if each.of_block})
+        return sum_stream(replace(block, ratio=ratio, levels=levels), block.reward)[0]
 
 
-def _allowing_for_bias(
-    judge: Callable[[ResampledSums], Replicates], sums: ResampledSums, wider: ResampledSums
-) -> Callable[[Replicates], Replicates]:
-    """Half of the replicates are corrected for the bias, so the interval holds both answers."""
-    narrow, wide = judge(sums), judge(wider)
+def _allowing_for_bias(sums: ResampledSums, wider: StepSums) -> Callable[[Replicates], Replicates]:
+    """An interval is to hold three answers: its own, that of `wpdis`, and that less all its bias.
+
+    Each gives a third of the replicates. A model's residuals would show too little of the bias.
+    """
+    narrow, wide = wpdis(sums), wpdis(replace(sums, totals=Totals({REWARDS.name: wider})))
     if narrow.value is None or wide.value is None:
         return lambda estimate: estimate
-    bias = (wide.samples - narrow.samples) / (_WIDER - 1)
-    corrections = np.where(sums.bootstrap.normal("smoothing") > 0, bias, 0.0)
-    return lambda estimate: replace(estimate, samples=estimate.samples - corrections)
+    corrected = narrow.samples - (wide.samples - narrow.samples) / (_WIDER - 1)
+    turn = np.arange(len(corrected)) % 3
+    return lambda own: replace(
+        own, samples=np.choose(turn, (own.samples, narrow.samples, corrected))
+    )

@@ -185,4 +185,5 @@ def _inputs(code: StateCode, log: Log, states: Array, target: Floats) -> Inputs:
     def frame() -> pl.DataFrame:
         return code.features.frame(log).with_columns(action=pl.Series(target))
 
-    return Inputs(np.column_stack([states, target.astype(np.float32)]), frame)
+    most = float(np.finfo(np.float32).max)
+    return Inputs(np.column_stack([states, target.clip(-most, most).astype(np.float32)]), frame)
