@@ -7,6 +7,7 @@ coverage on others, and were set on the worlds of the price study that were not 
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from scipy.special import softmax
@@ -103,17 +104,17 @@ def _shapes(points: Floats) -> Iterator[tuple[float, Floats]]:
 
 def _breaks(points: Floats) -> Iterator[tuple[float, Floats]]:
     """Priors, and each break at the points. The first is none."""
-    gaps = points[:-1]
-    places, lengths = (gaps[1:] + gaps[:-1]) / 2, np.diff(gaps)
     kinds = [(prior, np.exp(-np.square(points / width) / 2)) for width, prior in _PEAKS.items()]
-    for place, share in zip(places, lengths / lengths.sum(), strict=True):
-        kinds.append((_KINK_ANYWHERE * share, np.abs(points - place) / 2))
-        for turn in _TURNS:
-            jump = (np.sign(points - place) + turn * np.abs(points - place)) / 2
-            kinds.append((_JUMP_ANYWHERE * share / len(_TURNS), jump))
-    if gaps[0] < 0 < gaps[-1]:
-        kinds += [(prior, np.hypot(points, blur) / 2) for blur, prior in _KINKS_AT_TARGET.items()]
-        # The target may be on either side of a jump that lies between its nearest neighbors.
-        kinds += [(_JUMP_AT_TARGET / 2, side - 0.5) for side in (points > 0, points >= 0)]
+    gaps = points[:-1]
+    for below, above in pairwise(gaps):
+        share, away = (above - below) / np.ptp(gaps), points - (below + above) / 2
+        kinds.append((_KINK_ANYWHERE * share, np.abs(away) / 2))
+        prior, sides = _JUMP_ANYWHERE * share, [away > 0]
+        if below < 0 <= above:
+            kinds += [(each, np.hypot(points, blur) / 2) for blur, each in _KINKS_AT_TARGET.items()]
+            # The target may be on either side of a jump that lies between its nearest neighbors.
+            prior, sides = prior + _JUMP_AT_TARGET, [points > below, points >= above]
+        jumps = [side - 0.5 + turn * np.abs(away) / 2 for side in sides for turn in _TURNS]
+        kinds += [(prior / len(jumps), jump) for jump in jumps]
     yield 1 - sum(prior for prior, _ in kinds), np.zeros(len(points))
     yield from kinds
