@@ -154,7 +154,7 @@ def test_a_cascade_is_found_and_modelled(features):
 def test_a_named_estimator_whose_assumption_fails_is_unreliable():
     result = op.evaluate(world(cascade)[0], *POLICIES, estimators="IIPS")
     assert (result.estimator, result.verdict) == ("per_slot", "unreliable")
-    assert "speaks against" in result.reasons[0]
+    assert "as in a cascade" in result.reasons[0]
 
 
 def test_a_near_target_needs_no_assumption_and_the_behavior_has_no_lift():

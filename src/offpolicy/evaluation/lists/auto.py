@@ -14,7 +14,7 @@ from offpolicy.estimators.list_formulas import Series
 from offpolicy.estimators.lists import LIST_MODEL, list_estimator
 from offpolicy.evaluation.leaning import Leaning
 from offpolicy.evaluation.lists.estimates import ListEstimates
-from offpolicy.evaluation.lists.interplay import EVIDENCE, Interplay
+from offpolicy.evaluation.lists.interplay import ASSUMED, EVIDENCE, Interplay
 from offpolicy.intervals.band import Band
 from offpolicy.intervals.differences import dissimilarity
 from offpolicy.models.lists.model import ListModel
@@ -39,11 +39,10 @@ _NEGLIGIBLE_SHARE = 0.03
 # A model that is this many standard errors from sampling, though corrected by it, saw the rewards.
 _LEAK_ERRORS = 4.5
 
-_ASSUMING = {
-    CASCADE: "that a slot's reward does not depend on the items below it",
-    PER_SLOT: "that slots do not affect one another",
-    PSEUDO_INVERSE: "that a request's reward is a sum over its slots",
-}
+LEAK = (
+    "The model tells shown candidates from the rest, so it has seen the rewards, and the default "
+    "sets it aside. Drop any feature that was recorded after the list was shown."
+)
 
 
 @dataclass(frozen=True)
@@ -69,12 +68,6 @@ def choose(estimates: ListEstimates) -> ListChoice:
     if not lists.sums.expected.sums or has_model:
         return choice
     return replace(choice, doubts=(*choice.doubts, Doubt(False, LEAK)))
-
-
-LEAK = (
-    "The model tells shown candidates from the rest, so it has seen the rewards, and the default "
-    "sets it aside. Drop any feature that was recorded after the list was shown."
-)
 
 
 def slot_weighting(estimates: ListEstimates) -> str | None:
@@ -147,14 +140,14 @@ def _by_assumption(estimates: ListEstimates, has_model: bool, slots: str) -> Lis
     is_seen = isinstance(model, ListModel) and model.neighbors_errors > EVIDENCE.grave
     if has_model and (is_seen or not interplay.is_borne_out):
         choice = model_choice(estimates)
-        return replace(choice, band=_at(choice.band, steady))
+        finding = f"{interplay.finding} " if interplay.is_found else ""
+        basis = f"{_why(estimates)}. {finding}{choice.basis}"
+        return replace(choice, band=_at(choice.band, steady), basis=basis)
     series = lists.normalized(weighting)
     if has_model and weighting == slots:
         series = lists.direct(OWN) + lists.normalized(slots, OWN)
     band = estimates.band(series + interplay.bias(float(series[0] - lists.logged()[0])), weighting)
-    basis = f"Too few whole lists match the target, so this assumes {_ASSUMING[weighting]}"
-    if not lists.has(WHOLE_LIST):
-        basis = f"Without the probabilities of whole lists, this assumes {_ASSUMING[weighting]}"
+    basis = f"{_why(estimates)}, so this assumes that {ASSUMED[weighting]}"
     if interplay.is_borne_out:
         basis += (
             ". A test finds no sign against that, and the interval allows for what it may miss."
@@ -163,6 +156,12 @@ def _by_assumption(estimates: ListEstimates, has_model: bool, slots: str) -> Lis
         basis += ", but for what each does to another by itself." if interplay.is_found else "."
     doubts = tuple(interplay.doubts(is_corrected=True))
     return ListChoice(_at(band, steady), weighting, basis, doubts)
+
+
+def _why(estimates: ListEstimates) -> str:
+    if estimates.lists.has(WHOLE_LIST):
+        return "Too few whole lists match the target"
+    return "The log has no probabilities of whole lists"
 
 
 def _reaches_every_slot(estimates: ListEstimates) -> bool:
@@ -187,7 +186,7 @@ def model_choice(estimates: ListEstimates) -> ListChoice:
             "part. Confirm it with a target nearer to the behavior policy, or in a live trial.",
         )
     ]
-    basis = f"It relies on {LIST_MODEL.title}, whose errors are weighed by sampling."
+    basis = f"This relies on {LIST_MODEL.title}, corrected by sampling."
     if slots is None:
         band = estimates.band(direct + lists.normalized(WHOLE_LIST, ALL), WHOLE_LIST)
         return ListChoice(band.moved_to(float(direct[0])), WHOLE_LIST, basis, tuple(doubts))
@@ -199,9 +198,8 @@ def model_choice(estimates: ListEstimates) -> ListChoice:
     series += left.bias(float(unexplained + _EXPLAINED_SHARE * explained))
     if left.errors > EVIDENCE.doubtful:
         reason = (
-            f"Slots affect one another in a way that the model misses, by about "
-            f"{left.effect[0]:+.2g} a request ({left.errors:.1f} standard errors). Add features "
-            "that say how attractive, or how alike, the items are."
+            f"Slots affect one another in a way that the model misses ({left.errors:.1f} standard "
+            "errors). Add features that say how attractive, or how alike, the items are."
         )
         doubts.append(Doubt(False, reason))
     if has_leaked(estimates):

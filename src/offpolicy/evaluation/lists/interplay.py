@@ -32,16 +32,19 @@ _LEAST_HITS = 50
 # Standard deviations of what no test bounds: of a lift under an assumption that cannot be tested,
 # and of a correction that is right only to the first order.
 _UNTESTED_SHARE, _HIGHER_ORDER_SHARE = 0.2, 0.35
+# A test is too weak if this many standard errors pass this share of the lift. A lift counts as at
+# least the last share of the logged value.
+_NOTICED_ERRORS, _MISSED_SHARE, _LEAST_LIFT = 2.0, 0.5, 0.1
 # Effects are measured at the logged items, and grow with the target's, by up to this factor.
 _MOST_GROWTH = 3.0
 # A replacement shows a slot's effect by itself, and a trade mixes two. So replacements stand for
 # all moves, unless they would each have to count more than this many times.
 _MOST_TIMES = 2.5
 
-_WHAT_IS_ASSUMED = {
+ASSUMED = {
     CASCADE: "a slot's reward does not depend on the items below it",
-    PER_SLOT: "a slot's reward does not depend on the other slots",
-    PSEUDO_INVERSE: "the request's reward is a sum over its slots",
+    PER_SLOT: "slots do not affect one another",
+    PSEUDO_INVERSE: "a request's reward is a sum over its slots",
 }
 
 
@@ -71,13 +74,18 @@ class Interplay:
     @property
     def errors(self) -> float:
         """By the sharpest test."""
-        tests, moves = [self.effect], self.estimates.lists.sums.moves
-        if self.is_tested and moves is not None and (BY_APPEAL, False) in moves.sides:
-            below = self.estimates.lists.moved(BY_APPEAL, True, self.stream)
-            tests.append(below)
-            if self.assumption != CASCADE:
-                tests.append(self.estimates.lists.moved(BY_APPEAL, False, self.stream) - below)
-        return max(abs(self.estimates.errors(each)) for each in tests)
+        return max(abs(self.estimates.errors(self.effect)), *self._by_appeal)
+
+    @property
+    def finding(self) -> str:
+        """A sentence on what the tests found."""
+        of_above, of_below = self._by_appeal
+        fact = "Slots affect one another"
+        if of_below > EVIDENCE.doubtful:
+            fact = "A slot's reward depends on the items below it too, as when items compete"
+        elif of_above > EVIDENCE.doubtful:
+            fact = "A slot's reward depends on the items above it, as in a cascade"
+        return f"{fact} ({self.errors:.1f} standard errors)."
 
     @property
     def is_found(self) -> bool:
@@ -98,7 +106,7 @@ class Interplay:
 
     def doubts(self, *, is_corrected: bool) -> Iterator[Doubt]:
         """`is_corrected` is whether the value has the effect added to it."""
-        assumed = _WHAT_IS_ASSUMED[self.assumption]
+        assumed = ASSUMED[self.assumption]
         if self._dependence > EVIDENCE.doubtful:
             yield Doubt(
                 self._dependence > EVIDENCE.grave,
@@ -106,25 +114,56 @@ class Interplay:
                 "errors), as when no item is shown twice. From slot_prob alone, the pseudo-inverse "
                 "is then biased. Log each candidate's score.",
             )
+        elif self.is_found and is_corrected:
+            yield Doubt(
+                False,
+                f"{self.finding} The value is corrected for that only roughly. With a reward for "
+                "each slot, --features lets a model of the whole list do better.",
+            )
+        elif self.is_found:
+            yield Doubt(
+                self.errors > EVIDENCE.grave,
+                f"{self.finding} This estimator assumes that {assumed}. Use the default one.",
+            )
         elif not self.is_tested:
             yield Doubt(
                 False,
-                f"This assumes that {assumed}, which the log cannot test. Confirm it with a target "
-                "nearer to the behavior policy, or in a live trial.",
+                f"This assumes that {assumed}, which the log cannot test well. Confirm it with a "
+                "target nearer to the behavior policy, or in a live trial.",
             )
-        elif self.is_found:
-            is_grave = self.errors > EVIDENCE.grave and not is_corrected
-            remedy = "Use the default estimator, which allows for that."
-            if is_corrected:
-                remedy = (
-                    "The value is corrected for that only to the first order. With a reward for "
-                    "each slot, --features lets a model of the whole list do better."
-                )
+        elif self._is_blunt:
             yield Doubt(
-                is_grave,
-                f"The log speaks against the assumption that {assumed}: that is worth about "
-                f"{self.effect[0]:+.2g} a request ({self.errors:.1f} standard errors). {remedy}",
+                False,
+                f"This assumes that {assumed}. The log's test of that is too weak to exclude an "
+                f"effect of {_NOTICED_ERRORS * self.effect[1:].std():.2g} a request. For a sharper "
+                "one, log a row and a score for every candidate.",
             )
+
+    @property
+    def _is_blunt(self) -> bool:
+        """Whether the only test, that by ratios, could miss much of the lift."""
+        lists = self.estimates.lists
+        if self.effect is not self._by_moves or self._has_appeal:
+            return False
+        logged = lists.logged()[0]
+        lift = max(abs(lists.normalized(self.assumption)[0] - logged), _LEAST_LIFT * abs(logged))
+        return bool(_NOTICED_ERRORS * self.effect[1:].std() > _MISSED_SHARE * lift)
+
+    @property
+    def _has_appeal(self) -> bool:
+        moves = self.estimates.lists.sums.moves
+        return moves is not None and (BY_APPEAL, False) in moves.sides
+
+    @cached_property
+    def _by_appeal(self) -> tuple[float, float]:
+        """In standard errors, the effect of the items above, and of those below."""
+        if not self._has_appeal:
+            return 0.0, 0.0
+        lists, errors = self.estimates.lists, self.estimates.errors
+        others, below = (lists.moved(BY_APPEAL, each, self.stream) for each in (False, True))
+        return 0.0 if self.assumption == CASCADE else abs(errors(others - below)), abs(
+            errors(below)
+        )
 
     @cached_property
     def _by_moves(self) -> Series | None:
