@@ -77,7 +77,6 @@ def best_item(appeal, x):
 class World:
     name: str
     users: object
-    interacts: bool = True
     requests: int = 20_000
     candidates: int = 12
     slots: int = 4
@@ -87,6 +86,8 @@ class World:
     curved: bool = False
     hidden: float = 0.0
     """How much of an item's appeal no feature shows."""
+    noise: float = 1.0
+    """Times the usual noise in both scores."""
     ragged: bool = False
     slot_rows: bool = False
     aside: bool = False
@@ -108,8 +109,8 @@ class World:
         mood = rng.normal(size=(count, 1))
         x[..., 2] += self.hidden * mood  # Keen users are offered better candidates.
         logit += self.hidden * (rng.normal(size=logit.shape) + mood)
-        old = 0.7 * logit + 0.5 * rng.normal(size=logit.shape)
-        new = logit + 0.4 * rng.normal(size=logit.shape)
+        old = 0.7 * logit / self.noise + 0.5 * rng.normal(size=logit.shape)
+        new = logit + 0.4 * self.noise * rng.normal(size=logit.shape)
         lengths, sizes = np.full(count, self.slots), np.full(count, self.candidates)
         if self.ragged:
             lengths = rng.integers(1, self.slots + 1, count)
@@ -176,7 +177,7 @@ def drawn(policy, scores, slots, rng):
     return lists
 
 
-_INDEPENDENT = World("independent slots", independent, interacts=False)
+_INDEPENDENT = World("independent slots", independent)
 _CASCADE = World("a cascade", cascade)
 _COMPETING = World("one click among all", competing)
 WORLDS = [
@@ -184,7 +185,7 @@ WORLDS = [
     _CASCADE,
     _COMPETING,
     World("a weak cascade", weak_cascade),
-    World("an outcome that adds up", summed, interacts=False),
+    World("an outcome that adds up", summed),
     World("an outcome: any click", any_click),
     replace(_INDEPENDENT, name="independent, curved and hidden", curved=True, hidden=0.5),
     replace(_CASCADE, name="cascade, curved and hidden", curved=True, hidden=0.5),
@@ -194,15 +195,20 @@ WORLDS = [
     replace(_CASCADE, name="cascade, 3,000 requests", requests=3000),
     replace(_INDEPENDENT, name="independent, slot rows", slot_rows=True),
     replace(_CASCADE, name="cascade, slot rows", slot_rows=True),
+    World("items of a kind take from one another", alike),
+    World("independent, by item and slot", by_item_and_slot, ragged=True),
+    replace(_CASCADE, name="cascade, sharp logging", behavior="softmax:old,0.4", hidden=0.3),
 ]
 _ASIDE = [
     World("good items keep users reading", patient),
-    World("items of a kind take from one another", alike),
     World("items gain by contrast", contrast, curved=True),
-    World("independent, by item and slot", by_item_and_slot, interacts=False, ragged=True),
     World("an outcome: the best item", best_item, candidates=8, slots=3, level=-1.0),
     replace(_COMPETING, name="one click, up to 6 of 30", candidates=30, slots=6, ragged=True),
-    replace(_CASCADE, name="cascade, sharp logging", behavior="softmax:old,0.4", hidden=0.3),
+    replace(_COMPETING, name="one click, scores that know little", noise=3.0, curved=True),
+    replace(
+        _INDEPENDENT, name="independent, 3 of 15, poor scores", candidates=15, slots=3, noise=3.0
+    ),
+    replace(_CASCADE, name="cascade, uniform log", behavior="epsilon:1,old", slots=5, hidden=0.3),
     replace(_INDEPENDENT, name="independent, rare clicks", level=-5.5),
     replace(_CASCADE, name="cascade, near target", target="softmax:new,0.9", slots=3),
 ]

@@ -5,6 +5,7 @@ value starts from the steadiest estimate, and moves toward each sounder one as f
 beyond chance. The constants were set on the study's design worlds.
 """
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -28,8 +29,12 @@ from offpolicy.scoring.lists.names import (
 from offpolicy.sums.lists import ONES, REWARD, SQUARES
 from offpolicy.support.arrays import divide
 
-# A correction counts from this many standard errors. That for other slots is the noisiest.
-_FOR_WEIGHTS, _FOR_OTHER_SLOTS = 1.3, 2.0
+# A correction counts from this many squared standard errors, and more for each factor of e by which
+# it is noisier than weights for single slots are: chance would cost more there.
+_LEAST_SQUARE, _SQUARE_PER_FACTOR = 4.0, 4.0
+# Where nothing speaks against those weights, at least this share of their correction counts. A
+# model's bias is often too small to show, and yet as large as their error.
+_LEAST_SHARE = 0.5
 # The standard deviation of a model's error, as a share of what it puts down to the other slots.
 _MODEL_SHARE = 0.1
 # With no test, this share of a model's lift is as doubtful as what sampling adds to it.
@@ -111,7 +116,7 @@ def _by_whole_lists(estimates: ListEstimates, has_model: bool, slots: str | None
     if steady is None or (band.value is not None and steady[1:].std() >= series[1:].std() > 0):
         return ListChoice(band, WHOLE_LIST, basis, plain=plain)
     if estimates.is_useful(WHOLE_LIST):
-        steady = _toward(estimates, steady, series, _FOR_WEIGHTS)
+        steady = _corrected(estimates, steady, series - steady)
     low, high = band.interval(estimates.options.level)
     band = band.moved_to(min(max(float(steady[0]), low), high))
     source = "a model of the list" if has_model else "weights for single slots"
@@ -136,9 +141,7 @@ def _by_assumption(estimates: ListEstimates, has_model: bool, slots: str) -> Lis
     if _reaches_every_slot(estimates):
         weighting = CASCADE if Interplay(estimates, CASCADE).is_borne_out else slots
     interplay = Interplay(estimates, weighting)
-    model = estimates.fit.model
-    is_seen = isinstance(model, ListModel) and model.neighbors_errors > EVIDENCE.grave
-    if has_model and (is_seen or not interplay.is_borne_out):
+    if has_model and (_slots_interact(estimates, interplay) or not interplay.is_tested):
         choice = model_choice(estimates)
         finding = f"{interplay.finding} " if interplay.is_found else ""
         basis = f"{_why(estimates)}. {finding}{choice.basis}"
@@ -210,22 +213,35 @@ def model_choice(estimates: ListEstimates) -> ListChoice:
 
 def _steady(estimates: ListEstimates, has_model: bool, slots: str | None) -> Series | None:
     """The best estimate that does without whole lists."""
-    lists, stream = estimates.lists, ALL if has_model else REWARD
-    if slots is None or lists.sums.longest <= 1:
+    lists = estimates.lists
+    if slots is None:
         return lists.direct(ALL) if has_model else None
-    sampled = lists.normalized(slots, stream)
-    if has_model:
-        steady = _toward(estimates, lists.direct(ALL), lists.direct(ALL) + sampled, _FOR_WEIGHTS)
-    else:
-        steady = sampled
-    effect = Interplay(estimates, slots, stream).effect
-    return _toward(estimates, steady, steady + effect, _FOR_OTHER_SLOTS)
+    if not has_model:
+        sampled, interplay = lists.normalized(slots), Interplay(estimates, slots)
+        if interplay.is_found:
+            return sampled + interplay.effect
+        return _corrected(estimates, sampled, interplay.effect)
+    is_sound = slots == PER_SLOT and not _slots_interact(estimates, Interplay(estimates, slots))
+    least_share = _LEAST_SHARE if is_sound and estimates.is_useful(slots) else 0.0
+    steady = _corrected(estimates, lists.direct(ALL), lists.normalized(slots, ALL), least_share)
+    return _corrected(estimates, steady, Interplay(estimates, slots, ALL).effect)
 
 
-def _toward(estimates: ListEstimates, steady: Series, sound: Series, from_errors: float) -> Series:
+def _slots_interact(estimates: ListEstimates, interplay: Interplay) -> bool:
+    model = estimates.fit.model
+    is_seen = isinstance(model, ListModel) and model.neighbors_errors > EVIDENCE.grave
+    return is_seen or interplay.is_found
+
+
+def _corrected(
+    estimates: ListEstimates, steady: Series, correction: Series, least_share: float = 0.0
+) -> Series:
     """By the positive part of James and Stein's factor."""
-    errors = max(abs(estimates.errors(sound - steady)), from_errors)
-    return steady + (1 - (from_errors / errors) ** 2) * (sound - steady)
+    slots = slot_weighting(estimates) or WHOLE_LIST
+    times = divide(correction[1:].std(), estimates.lists.normalized(slots)[1:].std())
+    least = _LEAST_SQUARE + _SQUARE_PER_FACTOR * math.log(max(float(times), 1.0))
+    share = 1 - least / max(estimates.errors(correction) ** 2, least)
+    return steady + (least_share + (1 - least_share) * share) * correction
 
 
 def _at(band: Band, series: Series) -> Band:
