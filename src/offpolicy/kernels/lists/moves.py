@@ -28,6 +28,8 @@ from offpolicy.kernels.lists.draws import (
 from offpolicy.support.arrays import Floats, Ints
 
 REPLACING, TRADING, BY_APPEAL = range(3)
+# A slot's tally: of the moves whose first slot it is, and of what else must not count for it.
+_BEGIN, _SPOIL = range(2)
 
 
 @kernel
@@ -42,6 +44,7 @@ def move_weights(
     appeal: Floats,
     left: Floats,
     order: Floats,
+    tally: Floats,
     moves: Floats,
     open_moves: Floats,
 ) -> None:
@@ -49,7 +52,7 @@ def move_weights(
 
     `chances` and `outside` are the target's, by `draw_lists`. open_moves[kind, request] counts the
     target's items that replacing, and trading, could bring. The scratch arrays are left
-    [2, candidate] and order [slot].
+    [2, candidate], order [slot] and tally [kind, 2, slot].
     """
     unshown_values, odds = left[0], left[1]
     for request in range(len(lengths)):
@@ -58,6 +61,7 @@ def move_weights(
         unshown = pool_of(unshown_values, size, explore)
         for slot in range(slots):
             order[slot] = values[shown[request, slot]]
+        tally[:] = 0.0
         for j in range(slots):
             _replacing_odds(order, slots, j, unshown_values, size, unshown, explore, odds)
             own_appeal, total, gain = appeal[shown[request, j]], 0.0, 0.0
@@ -68,27 +72,29 @@ def move_weights(
             for slot in range(slots):
                 absent -= chances[request, j, slot]
             open_moves[REPLACING, request] += absent
-            _add(moves, REPLACING, request, slots, j, j, chances[request, j, j] * total - absent)
-            _add(moves, BY_APPEAL, request, slots, j, j, gain / (1 + total))
+            tally[REPLACING, _BEGIN, j] = chances[request, j, j] * total - absent
+            tally[BY_APPEAL, _BEGIN, j] = gain / (1 + total)
 
             for i in range(j):
                 traded = _trading_odds(order, slots, i, j, unshown, explore)
                 away = chances[request, i, j] + chances[request, j, i]
                 open_moves[TRADING, request] += away
-                there = chances[request, i, i] + chances[request, j, j]
-                _add(moves, TRADING, request, slots, i, j, there * traded - away)
+                weight = (chances[request, i, i] + chances[request, j, j]) * traded - away
+                tally[TRADING, _BEGIN, i] += weight
+                tally[TRADING, _SPOIL, j] += weight
                 # A trade changes what is above the slots between the two.
-                gain = (appeal[shown[request, i]] - own_appeal) * traded / (1 + traded) / slots
+                gain = (appeal[shown[request, i]] - own_appeal) * traded / ((1 + traded) * slots)
                 for k in range(i + 1, j):
-                    moves[BY_APPEAL, 0, request, k] += gain
+                    tally[BY_APPEAL, _SPOIL, k] -= gain
 
-
-@helper
-def _add(moves: Floats, kind: int, request: int, slots: int, i: int, j: int, weight: float) -> None:
-    """For a move among the slots i ≤ j."""
-    for k in range(slots):
-        moves[kind, 0, request, k] += weight * (k != i and k != j)
-        moves[kind, 1, request, k] += weight * (k < i)
+        for kind in range(len(moves)):
+            total = below = 0.0
+            for k in range(slots):
+                total += tally[kind, _BEGIN, k]
+            for k in range(slots - 1, -1, -1):
+                moves[kind, 0, request, k] = total - tally[kind, _BEGIN, k] - tally[kind, _SPOIL, k]
+                moves[kind, 1, request, k] = below
+                below += tally[kind, _BEGIN, k]
 
 
 @helper
@@ -106,6 +112,12 @@ def _trading_odds(
     order: Floats, slots: int, i: int, j: int, unshown: Pool, explore: float
 ) -> float:
     """The chance of the list with the slots i < j traded, over that of this one."""
+    if explore == PROPORTIONAL:  # The draws between them are from a total with the other's weight.
+        later, odds = unshown[0], 1.0
+        for slot in range(slots - 1, i, -1):
+            later += order[np.uint64(slot)] if slot != j else 0.0
+            odds *= (later + order[j]) / (later + order[i]) if slot <= j else 1.0
+        return odds
     logged = _list_chance(order, slots, i, unshown, explore)
     order[i], order[j] = order[j], order[i]
     traded = _list_chance(order, slots, i, unshown, explore)
@@ -127,9 +139,9 @@ def _replacing_odds(
     """For each unshown item, the chance of the list with it in slot j, over that of this one."""
     own, (level, ties, count) = order[j], unshown
     if explore == PROPORTIONAL:  # Each later draw is from a total that differs by the two weights.
+        later, inverse = 0.0, 1 / own
         for each in range(size):
-            odds[each] = left[each] / own
-        later = 0.0
+            odds[each] = left[each] * inverse
         for slot in range(slots - 1, j, -1):
             later += order[np.uint64(slot)]
             for each in range(size):

@@ -18,28 +18,33 @@ import numpy as np
 from offpolicy.kernels.compiled import helper, kernel
 from offpolicy.support.arrays import Floats, Ints, frozen
 
-_LANES = 64
-_ROW = np.uint64(_LANES)
+_LANES = 128
 # The first node. Below it the integrand is t^(k + 1) times what is nearly a polynomial, which is
 # taken from this many nodes. With the terms of exp(−w t) at the first nodes, each leaves 1e-12.
 _FIRST_TIME, _TAIL_NODES, _EXP_TERMS = 0.125, 9, 10
 # The nodes go on until a slot is still open with less than this chance.
-_STILL_OPEN = 1e-13
+_STILL_OPEN = 1e-12
 _LAST_TIME = 1e305
 
 
 def race(
-    weights: Floats, starts: Ints, shown: Ints, lengths: Ints, requests: Ints, placed: Floats
+    weights: Floats,
+    starts: Ints,
+    shown: Ints,
+    lengths: Ints,
+    requests: Ints,
+    own_only: bool,
+    placed: Floats,
 ) -> None:
     """placed[request, l, k]: the chance that the item shown in slot l lands in slot k.
 
-    Only `requests` are worked out.
+    Only `requests` are worked out, and with `own_only` only where k is l.
     """
     sizes, slots = np.diff(starts), shown.shape[1]
     clocks = np.empty((3, sizes.max() * _LANES))
     rows = (np.empty(count * _LANES) for count in (slots, slots, slots, slots * slots))
     alike_together = requests[np.argsort(sizes[requests], kind="stable")]
-    lists = starts, shown, lengths, alike_together
+    lists = starts, shown, lengths, alike_together, own_only
     _race(weights, *lists, _node_weights(slots), *clocks, *rows, placed)  # type: ignore[call-arg]
 
 
@@ -67,6 +72,7 @@ def _race(
     shown: Ints,
     lengths: Ints,
     requests: Ints,
+    own_only: bool,
     node_weights: Floats,
     rates: Floats,
     silent: Floats,
@@ -88,7 +94,8 @@ def _race(
             _start_clocks(rates, time, size, silent, rung)
             while time < _LAST_TIME:
                 own = node_weights[:, min(octave, octaves - 1), node]
-                _add_node(rates, silent, rung, size, slots, time, own, counts, others, found)
+                _count_unshown(silent, rung, size, slots, counts)
+                _add_node(rates, silent, rung, slots, own_only, time, own, counts, others, found)
                 if _are_all_filled(counts, is_filled, slots):
                     break
                 _double_time(size, silent, rung)
@@ -158,58 +165,61 @@ def _double_time(size: int, silent: Floats, rung: Floats) -> None:
 
 
 @helper
+def _count_unshown(silent: Floats, rung: Floats, size: int, slots: int, counts: Floats) -> None:
+    """Row k of `counts` is the chance that k of their clocks have rung."""
+    for cell in range(slots * _LANES):
+        counts[cell] = cell < _LANES
+    for each in range(slots, size):
+        _add_clock(counts, slots, silent, rung, each)
+
+
+@helper
 def _add_node(
     rates: Floats,
     silent: Floats,
     rung: Floats,
-    size: int,
     slots: int,
+    own_only: bool,
     time: float,
     weights: Floats,
     counts: Floats,
     others: Floats,
     found: Floats,
 ) -> None:
-    """Row k of `counts`, or of `others`, is the chance that k of the clocks so far have rung."""
-    for cell in range(slots * _LANES):
-        counts[cell] = cell < _LANES
-    for each in range(slots, size):
-        _add_clock(counts, slots, silent, rung, each)
+    """`counts` takes in the shown items one by one. Those after each go into a copy, `others`."""
     for item in range(slots):
-        # `counts` has the unshown and the items before this one. Those after it go into a copy.
-        for cell in range(slots * _LANES):
+        first, stop = (max(item, 1), item + 1) if own_only else (1, slots)
+        for cell in range(stop * _LANES):
             others[cell] = counts[cell]
         for each in range(item + 1, slots):
-            _add_clock(others, slots, silent, rung, each)
-        own = np.uint64(item) * _ROW
-        for k in range(1, slots):
-            into, row, scale = np.uint64(item * slots + k) * _ROW, np.uint64(k) * _ROW, weights[k]
-            for lane in range(_ROW):
-                density = time * rates[own + lane] * silent[own + lane]
-                found[into + lane] += scale * density * others[row + lane]
+            _add_clock(others, stop, silent, rung, each)
+        own_rate, own_silent = rates[item * _LANES :], silent[item * _LANES :]
+        for k in range(first, stop):
+            sums, of_others = found[(item * slots + k) * _LANES :], others[k * _LANES :]
+            weight = weights[k] * time
+            for lane in range(_LANES):
+                sums[lane] += weight * own_rate[lane] * own_silent[lane] * of_others[lane]
         _add_clock(counts, slots, silent, rung, item)
 
 
 @helper
 def _add_clock(counts: Floats, slots: int, silent: Floats, rung: Floats, clock: int) -> None:
     """From the last row to the first, four at a time while that can be, which spares loads."""
-    own, last = np.uint64(clock) * _ROW, slots - 1
+    ps, qs, last = silent[clock * _LANES :], rung[clock * _LANES :], slots - 1
     while last >= 4:
-        below = np.uint64(last - 4) * _ROW
-        for lane in range(_ROW):
-            p, q, cell = silent[own + lane], rung[own + lane], below + lane
-            fewer = counts[cell]
-            for _ in range(4):
-                cell += _ROW
-                fewer, counts[cell] = counts[cell], counts[cell] * p + fewer * q
+        rows = counts[(last - 4) * _LANES :]
+        for lane in range(_LANES):
+            p, q = ps[lane], qs[lane]
+            for k in range(4):
+                cell = lane + (3 - k) * _LANES
+                rows[cell + _LANES] = rows[cell + _LANES] * p + rows[cell] * q
         last -= 4
     for k in range(last, 0, -1):
-        below = np.uint64(k - 1) * _ROW
-        for lane in range(_ROW):
-            stays = counts[below + _ROW + lane] * silent[own + lane]
-            counts[below + _ROW + lane] = stays + counts[below + lane] * rung[own + lane]
-    for lane in range(_ROW):
-        counts[lane] *= silent[own + lane]
+        rows = counts[(k - 1) * _LANES :]
+        for lane in range(_LANES):
+            rows[lane + _LANES] = rows[lane + _LANES] * ps[lane] + rows[lane] * qs[lane]
+    for lane in range(_LANES):
+        counts[lane] *= ps[lane]
 
 
 @helper

@@ -75,10 +75,11 @@ class Ranker:
         draws.logged_ranks(*self._arguments, self._scratch(), found)
         return found
 
-    def places(self, wanted: Array | None = None) -> Floats:
+    def places(self, wanted: Array | None = None, *, own_only: bool = False) -> Floats:
         """[request, l, k]: the chance that the item shown in slot l lands in slot k.
 
-        It is left at 0 for the requests that are not `wanted`.
+        It is left at 0 for the requests that are not `wanted`, and with `own_only` may be where
+        k is not l.
         """
         count, slots = self.requests.filled.shape
         placed = np.zeros((count, slots, slots))
@@ -89,7 +90,7 @@ class Ranker:
             greedy_places(*self._arguments, chosen, np.empty((slots + 1, slots + 2)), placed)
             return placed
         values, _, starts, shown, lengths = self._arguments
-        race(values, starts, shown, lengths, chosen, placed)
+        race(values, starts, shown, lengths, chosen, own_only, placed)
         return placed
 
     def draw(self, seed: int, behavior: "Ranker | None") -> Drawn:
@@ -105,7 +106,8 @@ class Ranker:
         for each in (self, target):
             add_standardized(each.scores, self.requests.block.starts, appeal)
         found = np.zeros((3, 2, count, slots)), np.zeros((2, count))
-        scratch = np.empty((2, self.requests.block.lengths.max())), np.empty(slots)
+        most = self.requests.block.lengths.max()
+        scratch = np.empty((2, most)), np.empty(slots), np.empty((3, 2, slots))
         move_weights(*self._arguments, drawn.chances, drawn.outside, appeal, *scratch, *found)
         return found
 

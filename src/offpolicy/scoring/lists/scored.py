@@ -100,7 +100,7 @@ def _of_kind(policy: Ranker | Given, kind: str, wanted: Array | None = None) -> 
         return np.asarray(_of_kind(policy, DRAW).prod(axis=1, keepdims=True))
     if not isinstance(policy, Ranker):
         return policy[kind][:, :1] if kind == LIST else policy[kind]
-    return policy.draws if kind == DRAW else _in_own_slots(policy.places(wanted))
+    return policy.draws if kind == DRAW else _in_own_slots(policy.places(wanted, own_only=True))
 
 
 def _in_own_slots(places: Floats) -> Floats:
