@@ -42,6 +42,9 @@ study: $(VENV)/test $(VENV)/data peers
 	$(BIN)/python benchmarks/study_audit.py
 	$(BIN)/python benchmarks/study_behavior.py
 	$(BIN)/python benchmarks/study_tables.py
+	$(BIN)/python benchmarks/study_lists.py
+	$(BIN)/python benchmarks/study_prices.py
+	$(BIN)/python benchmarks/study_items.py
 
 peers: $(PEERS)/ready
 

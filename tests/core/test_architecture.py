@@ -80,6 +80,9 @@ def test_the_manual_names_every_estimator():
     page = (DOCS / "estimators.md").read_text("utf-8")
     for each in catalog.descriptions():
         assert all(f"`{name}`" in page for name in (each.name, *each.other_names))
+    page = (DOCS / "lists.md").read_text("utf-8")
+    for each in (each for each in catalog.LIST_ESTIMATORS if each.form == "ordinary"):
+        assert all(f"`{name}`" in page for name in (each.name, *each.other_names))
 
 
 def numbers_in(value):

@@ -10,6 +10,7 @@ from pathlib import Path
 from unittest import mock
 
 import linear_world
+import list_reference
 import polars as pl
 import pytest
 import ray
@@ -152,6 +153,14 @@ class TestOnTwoNodes:
         ray.cloudpickle.register_pickle_by_value(list_logs)
         for source in (path, shuffled):
             assert list_logs.read(source, "ray") == list_logs.expected(rows)
+
+    def test_lists_are_evaluated(self, connection, tmp_path):
+        paths = written(tmp_path, list_reference.small_log("softmax", 0, requests=400)[0], 2)
+        on_ray, held = (
+            op.evaluate(paths, "top:new", "softmax:old", engine=engine)
+            for engine in ("ray", "memory")
+        )
+        assert (on_ray.value, *on_ray.interval) == pytest.approx((held.value, *held.interval))
 
     def test_fitted_q(self, connection, tmp_path):
         paths = written(tmp_path, linear_world.log(200, 10), 2)
