@@ -42,7 +42,17 @@ def evaluated(world, log, ways):
             "behavior": in_full if told in ("all", "policies") else None,
         }
         given = (log.drop("row_of_table", "best"),) if told == "columns" else (listed, policy)
+        if told == "all" and world.describes == "noisy":  # Only obp's form holds labels' chances.
+            given = (as_feedback(world, log), policy)
+            options |= {"columns": {"item_group": "action_embed_0"}, "features": "context_*"}
         yield light(op.evaluate(*given, **options))
+
+
+def as_feedback(world, log):
+    labels, chances = world.for_obp(log)
+    columns = {name: log[name].to_numpy() for name in ("action", "reward")}
+    described = {"context": log[FEATURES].to_numpy(), "action_embed": labels, "p_e_a": chances}
+    return {"n_actions": ITEMS, **columns, **described}
 
 
 def by_row(table, user, name):
@@ -92,6 +102,7 @@ def scored(results, truth):
     reliable = np.array([each.verdict == "reliable" for each in results])
     shares = (
         covered,
+        reliable,
         reliable & ~covered,
         covers([(each.model or each).interval for each in results]),
         [each.item_weights.biased for each in results],
@@ -100,7 +111,15 @@ def scored(results, truth):
     return [f"{error(values, truth):.4f}", *(f"{np.mean(each):.0%}" for each in shares)]
 
 
-SCORES = ["Default", "Covers", "Reliable, missed", "Model covers", "Biased", "Items differ"]
+SCORES = [
+    "Default",
+    "Covers",
+    "Reliable",
+    "Reliable, missed",
+    "Model covers",
+    "Biased",
+    "Items differ",
+]
 
 
 def study(worlds, count, ways):

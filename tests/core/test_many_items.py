@@ -225,6 +225,17 @@ def test_the_behavior_itself_has_no_lift():
     assert found.value == approx(world.log["reward"].mean()) and found.lift.value == approx(0)
 
 
+def test_a_target_that_explores_and_whose_choice_no_row_shows():
+    """Every ratio is then 0.05, as alike as the behavior's own."""
+    rng, items = np.random.default_rng(0), 500
+    item = rng.integers(1, items, size=1500)
+    log = {"action": item, "group": item % 5, "reward": rng.normal(1.0 * (item % 5 == 0), 0.3)}
+    catalog = {"action": np.arange(items), "group": np.arange(items) % 5}
+    target = 0.05 / items + 0.95 * (np.arange(items) == 0)
+    found = op.evaluate(log, target, f"uniform:{items}", columns=GROUP, items=catalog)
+    assert found.value == approx(0.95 + 0.05 / 5, abs=0.05) and found.verdict == "unreliable"
+
+
 def test_a_feature_from_after_the_action_sets_the_model_aside():
     world = shop()
     log = world.log.drop("choice").with_columns(dwell=pl.col("reward") + pl.col("x") / 100)

@@ -19,9 +19,9 @@ from offpolicy.support.arrays import Floats, divide
 
 # In standard errors: from here the test says that weights over groups are biased.
 BIAS_SHOWN = 2.75
-# Weights that are fitted to the ratios follow only a part of how the target suits each context. In
-# the study that leaves a bias of up to this share of the rewards' noise.
-_BIAS_OF_FITTED_WEIGHTS = 0.1
+# Weights that are fitted to the ratios, or are over clusters, follow only a part of how the target
+# suits each context. In the study that mostly leaves a bias below this share of the rewards' noise.
+_BIAS_OF_ROUGH_WEIGHTS = 0.1
 
 
 @dataclass(frozen=True)
@@ -49,8 +49,8 @@ class BiasTest:
         return float(divide(self.noise, self.ess, math.inf))
 
     @property
-    def usual_for_fitted_weights(self) -> float:
-        return _BIAS_OF_FITTED_WEIGHTS * math.sqrt(self.noise)
+    def usual_if_rough(self) -> float:
+        return _BIAS_OF_ROUGH_WEIGHTS * math.sqrt(self.noise)
 
     @staticmethod
     def of(sums: ResampledSums) -> "BiasTest":
@@ -71,6 +71,11 @@ class BiasTest:
         of_groups, of_both = squares.steady / weight**2, squares.steady_by_ratio / (weight * ratio)
         apart = max(squares.ratio / ratio**2 - 2 * of_both + of_groups, 0.0) + missing**2
         error = max(math.sqrt(noise * apart), float((owns - shifts).std()) * bootstrap.test_stretch)
+        # A few lucky rows are likelier than a normal curve has it. So one more, as heavy as the
+        # heaviest, may earn what the groups say.
+        episodes = sums.totals[EPISODES]
+        heaviest = float(divide(episodes.heaviest.max(), episodes.weight.sum()))
+        error = math.hypot(error, heaviest * (own - shift))
         return BiasTest(by_items, own - shift, error, noise, ess, noise * (of_both - of_groups))
 
 

@@ -57,7 +57,7 @@ def mips_sn(sums: ResampledSums) -> Replicates:
 def mips_dr(sums: ResampledSums, form: Form = "textbook") -> Replicates:
     """Σ_a π(a | x) q(x, a) + w (r − q), averaged over the rows."""
     (value, samples), (shift, shifts) = model_value(sums), correction(sums, form)
-    samples = samples + shifts + _unlearned(sums.totals[ITEM_SUMS], sums)
+    samples = samples + shifts + _unlearned(sums.totals[ITEM_SUMS], sums) + _roughness(sums)
     return Replicates(None if value is None else value + shift, samples, _unseen(sums, form))
 
 
@@ -73,15 +73,19 @@ def _unseen(sums: ResampledSums, form: Form) -> Unseen:
     return Unseen(pseudo, missing)
 
 
-def _unlearned(items: ItemSums, sums: ResampledSums) -> Floats | float:
-    """[replicate]: errors that no resampling of rows shows.
+def _roughness(sums: ResampledSums) -> Floats | float:
+    """[replicate]: the bias that is usual for rough weights, as far as the test leaves it open."""
+    if not sums.totals[ITEM_SUMS].facts.is_rough:
+        return 0.0
+    test = BiasTest.of(sums)
+    size = min(test.usual_if_rough, math.hypot(test.gap, test.error))
+    return size * sums.bootstrap.normal("rough weights")
 
-    They are of the fitted weights, or else about single items, and shared by all rows that ask.
-    """
-    if items.facts.weights == "from the ratios":
-        test = BiasTest.of(sums)
-        size = min(test.usual_for_fitted_weights, math.hypot(test.gap, test.error))
-        return size * sums.bootstrap.normal("fitted weights")
+
+def _unlearned(items: ItemSums, sums: ResampledSums) -> Floats | float:
+    """[replicate]: errors about single items, which all rows that ask for an item share."""
+    if not len(items.demand):
+        return 0.0
     facts = items.facts
     variances = facts.own_variance * (1 - facts.learned) + facts.drawn_variance
     if not (errors := (items.demand * np.sqrt(variances))[:-1]).any():

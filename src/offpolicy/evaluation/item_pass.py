@@ -112,6 +112,7 @@ class ItemPass:
             own_variance=rewards.own_effects.variance * bool(rewards.learned.any()),
             drawn_variance=drawn,
             is_drawn=items.is_drawn,
+            is_rough=weights == "from the ratios" or not items.code.grouping,
             own_effects_z=rewards.own_effects.z,
         )
 
@@ -157,8 +158,7 @@ def _spread_within_items(items: Items, design: Design, rewards: CrossFit) -> flo
 def _in_words(items: Items, groups: int) -> str:
     code = items.code
     if not code.grouping:
-        names = [name for name, _ in code.kinds]
-        return f"{counted(groups, 'cluster')} of {listing(names, 4)}"
+        return f"{counted(groups, 'cluster')} of {listing(code.clustered, 4)}"
     names = [code.columns[each].name for each in code.grouping]
     if len(items.weighed) > 1:
         return f"the labels of {listing(names, 4)}"

@@ -58,7 +58,8 @@ def over_groups(estimates: Estimates, exact: Choice) -> Choice:
     """`exact` is what `auto` would choose without the role."""
     sums, test = estimates.sums, BiasTest.of(estimates.sums)
     model = item_terms.model_value(sums)[0]
-    if model is None or estimates.target_is_behavior:
+    # Ratios are all alike too where no row shows an ε-greedy target's choice.
+    if model is None or (estimates.target_is_behavior and not sums.bootstrap.unseen.missing):
         return exact
     unlearned, noise = item_terms.unlearned_gain(sums)
     restored = unlearned * _beyond(unlearned, noise, _SHOWN**2)
@@ -125,8 +126,8 @@ def _trust(estimates: Estimates, test: BiasTest, grouped: float, usual: float) -
     if test.by_items.value is None or not test.error or not 0 < test.variance < math.inf:
         return float(test.by_items.value is None), objection
     usual += _USUAL_BIAS * test.variance
-    if estimates.sums.totals[ITEM_SUMS].facts.weights == "from the ratios":
-        usual += test.usual_for_fitted_weights**2
+    if estimates.sums.totals[ITEM_SUMS].facts.is_rough:
+        usual += test.usual_if_rough**2
     by_variance = (usual - test.covariance) / (usual + test.error**2)
     # The noisier the ratios, the more a false alarm costs, and the more evidence it takes.
     threshold = _LEAST_THRESHOLD + 2 * math.log1p(test.error**2 / max(test.variance, usual))
@@ -183,6 +184,11 @@ def _against_groups(estimates: Estimates, test: BiasTest) -> Iterator[str]:
             "matters which item of a group the target picks, or for whom. Use finer groups, or "
             "add --features."
         )
+    if facts.weights == "from the ratios" and estimates.episodes.ess < verdict.ESS.grave:
+        yield (
+            "The target gives only the logged item's probability, so few rows tell which groups it "
+            "favors. Give its choice in every row, or its probability of every item."
+        )
     if facts.own_effects_z > _ITEMS_DIFFER:
         yield (
             f"Items of one group differ in what they earn ({facts.own_effects_z:.1f} standard "
@@ -232,6 +238,17 @@ def named_doubts(estimates: Estimates, band: Band, signs: Diagnostics) -> Iterat
         f"This interval holds only if items of one group earn alike. {bound} The default estimator "
         "allows for it.",
     )
+
+
+def untested_doubts(weights: ItemWeights, leaning: Leaning) -> Iterator[Doubt]:
+    """Beside doubts about items' own weights: why those matter to a value that hardly uses them."""
+    if leaning.trust >= FULL_TRUST and weights.bias.value is not None:
+        yield Doubt(
+            False,
+            f"Over groups, the effective sample size is {weights.ess:,.0f}. But only items' own "
+            "weights can test whether it matters which item of a group the target picks, so the "
+            "interval is theirs. If you know that it does not, go by the model's.",
+        )
 
 
 def item_weights(estimates: Estimates, level: float) -> ItemWeights:

@@ -61,6 +61,8 @@ def judged(answer: Answer, case: CaseSums, options: Options, origin: Provenance)
         of_sampling = [*doubts.sampling_doubts(answer, signs, influential, options)]
         found += doubts.with_mean_range_advice(of_sampling, answer, signs, options)
         found += doubts.model_doubts(answer, options)
+        if of_sampling and item_weights and answer.leaning and answer.leaning.kind == "item":
+            found += item_trust.untested_doubts(item_weights, answer.leaning)
     else:
         found.append(doubts.WITHOUT_RATIOS)
     if options.mean_range:

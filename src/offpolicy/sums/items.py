@@ -34,6 +34,8 @@ class ItemFacts:
     """[item]: of what the model makes of its mean description, where that is of a few draws."""
     is_drawn: bool
     """An item's description varies from row to row, by chances that had to be estimated."""
+    is_rough: bool
+    """The weights are fitted to the ratios, or over clusters, which is a bias of its own."""
     own_effects_z: float
     """By how many standard errors items of one description differ."""
 

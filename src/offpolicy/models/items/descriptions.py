@@ -28,6 +28,9 @@ _MOST_AXES = 32
 _ROOT_ROWS_PER_GROUP = 3
 # So many rows place the groups' centers, which stop moving at this gain in distance.
 _CLUSTERED_ROWS, _SETTLED = 5_000, 1e-3
+# In a cluster's eyes, two labels are √2 times this many standard deviations apart. More keeps
+# labels apart at the cost of the numbers.
+_LABEL_DISTANCE = 2.0
 _MIXER = np.int64(0x2545F4914F6CDD1D)
 
 
@@ -58,6 +61,10 @@ class LabelColumn:
     def of(name: str, sources: Sequence[Rows], *, may_be_empty: bool) -> "LabelColumn":
         seen = stacked([_labels(rows, name, may_be_empty).seen for rows in sources])
         return LabelColumn(name, encode(seen)[1].cast(seen.dtype).sort(), may_be_empty)
+
+    @property
+    def has_few_labels(self) -> bool:
+        return len(self.known) <= _MOST_CODES
 
     def codes(self, rows: Rows) -> Ints:
         labels = _labels(rows, self.name, self.may_be_empty)
@@ -94,7 +101,8 @@ class ItemCode:
         grouping = tuple(range(0 if is_clustered else len(groups) or len(labels)))
         code = ItemCode(columns, grouping, kinds, axes, np.zeros(0, np.int64), np.zeros((1, 0)))
         if is_clustered:
-            return replace(code, centers=_centers(axes(raw)))
+            labelled = [column.codes(logged) for column in columns]
+            return replace(code, centers=_centers(code._points(axes(raw), labelled)))
         if len(grouping) == 1:
             return code
         keys = [_key([columns[each].codes(rows) for each in grouping]) for rows in sources]
@@ -110,7 +118,7 @@ class ItemCode:
         labels = [column.codes(rows) for column in self.columns]
         sizes = [len(column.known) + 1 for column in self.columns]
         if not self.grouping:
-            labels.append(_nearest(numbers, self.centers))
+            labels.append(_nearest(self._points(numbers, labels), self.centers))
             sizes.append(len(self.centers))
         elif len(self.grouping) > 1:
             keys, count = _key([labels[each] for each in self.grouping]), len(self.combinations)
@@ -118,6 +126,21 @@ class ItemCode:
             labels.append(np.where(self.combinations[place % count] == keys, place, count))
             sizes.append(count + 1)
         return Described(numbers, tuple(labels), tuple(sizes))
+
+    @property
+    def clustered(self) -> list[str]:
+        """The columns by which clusters are formed."""
+        few = [column.name for column in self.columns if column.has_few_labels]
+        return [*few, *(name for name, _ in self.kinds)]
+
+    def _points(self, numbers: Floats, labels: Sequence[Ints]) -> Floats:
+        """What is clustered: the numbers, and the columns that have few labels."""
+        marks = [
+            _LABEL_DISTANCE * (codes[:, None] == np.arange(len(column.known)))
+            for column, codes in zip(self.columns, labels, strict=True)
+            if column.has_few_labels
+        ]
+        return np.hstack([numbers, *marks]) if marks else numbers
 
 
 def indicators(codes: Ints, size: int, values: Floats | None = None) -> sparse.csr_array:
