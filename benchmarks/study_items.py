@@ -23,7 +23,6 @@ TOLD = {
     "all": "both policies in full, the features and a catalog",
     "policies": "both policies in full",
     "target": "the target in full, the logged item's probability and the features",
-    "target alone": "the same without the features",
     "columns": "both policies' probabilities of the logged item, and the features",
 }
 
@@ -66,23 +65,24 @@ def space(name, rows):
 
 
 def marginalized(world, logs):
-    """obp's ordinary and self-normalized estimates. It takes seconds over rows × items, so
-    it is run on the first log, and must equal the formula that serves for the rest."""
+    """obp's ordinary and self-normalized estimates. obp takes seconds over rows × items, so it is
+    run on the start of one log, and must equal the formula that serves for them all."""
     _, behavior, target = world.tables
-    chances = world.for_obp(logs[0])[1]
+    start = logs[0].head(1000)
+    labels, chances = world.for_obp(start)
     ratios = [(target @ each) / (behavior @ each) for each in chances.transpose(2, 0, 1)]
-    found = []
-    for log in logs:
+
+    def by_formula(log):
         user, reward = log["row_of_table"].to_numpy(), log["reward"].to_numpy()
-        labels = world.for_obp(log)[0]
-        weight = np.prod([each[user, own] for each, own in zip(ratios, labels.T, strict=True)], 0)
-        found.append([np.mean(weight * reward), np.average(reward, weights=weight)])
-        if len(found) == 1:
-            policies = {"behavior": behavior[user], "target": target[user]}
-            given = {"action": log["action"].to_numpy(), "reward": reward, "labels": labels}
-            theirs = item_peer.ask("marginalized", **policies, **given, chances=chances)
-            np.testing.assert_allclose(theirs, found[0], rtol=1e-9)
-    return np.array(found)
+        columns = zip(ratios, world.for_obp(log)[0].T, strict=True)
+        weight = np.prod([each[user, own] for each, own in columns], axis=0)
+        return np.mean(weight * reward), np.average(reward, weights=weight)
+
+    user, action, reward = (start[name].to_numpy() for name in ("row_of_table", "action", "reward"))
+    given = {"action": action, "reward": reward, "labels": labels, "chances": chances}
+    theirs = item_peer.ask("marginalized", behavior=behavior[user], target=target[user], **given)
+    np.testing.assert_allclose(theirs, by_formula(start), rtol=1e-9)
+    return np.array([*map(by_formula, logs)])
 
 
 def error(values, truth):
@@ -224,7 +224,7 @@ def speed():
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=["worlds", "aside", "obp", "speed"])
-    parser.add_argument("--logs", type=int, default=40)
+    parser.add_argument("--logs", type=int, default=20)
     parser.add_argument("--only", default="", help="the worlds whose names hold this")
     parser.add_argument("--told", nargs="*", default=TOLD, choices=TOLD)
     given = parser.parse_args()

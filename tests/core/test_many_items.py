@@ -205,6 +205,26 @@ def test_groups_that_vary_from_row_to_row():
     assert found.model.interval[0] < 0.84 < found.model.interval[1]
 
 
+def test_columns_of_labels_whose_combinations_are_rare():
+    """Of 4,096 combinations, the target wants the one with label 0 in each of four columns."""
+    rng = np.random.default_rng(0)
+    labels = np.stack(np.unravel_index(np.arange(4096), [8] * 4), axis=1)
+    item = rng.integers(4096, size=4000)
+    columns = {f"e_{each}": labels[:, each] for each in range(4)}
+    catalog = pl.DataFrame({"action": np.arange(4096), **columns})
+    reward = rng.normal((labels[item] == 0).sum(axis=1), 0.5)
+    log = catalog[item].with_columns(reward=reward, behavior_prob=1 / 4096, choice=0)
+    assert by_choice(log, {"item_group": "e_*"}, items=catalog).value == approx(4, abs=0.15)
+
+
+def test_nested_columns_count_once():
+    world = shop(3000, items=600)
+    log = world.log.with_columns(finer=pl.col("action") % 80)
+    both, finer = (by_choice(log, {"item_group": names}) for names in ("group,finer", "finer"))
+    assert both.value == approx(finer.value, abs=0.02)
+    assert both.value == approx(world.value, abs=0.07)
+
+
 @pytest.mark.parametrize("as_lists", [False, True])
 def test_features_that_are_numbers(as_lists):
     rng = np.random.default_rng(0)

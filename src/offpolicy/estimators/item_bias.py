@@ -59,7 +59,7 @@ class BiasTest:
         (model, models), (shift, shifts) = model_value(sums), correction(sums, "steady")
         own, owns = quotient(bootstrap, streams.ratio_residual, streams.ratio)
         noise, weight = float(squares.residual / rows), rows * mean_weight(sums, "steady")
-        ess = float(divide(max(streams.steady.sum(), 0.0) ** 2, squares.steady))
+        ess = items.steady_ess
         value = None if own is None or model is None else model + own
         by_items = Replicates(value, models + owns, bootstrap.unseen)
         if own is None:

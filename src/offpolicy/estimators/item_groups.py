@@ -1,7 +1,7 @@
 """Marginalized importance sampling: weights over groups of items, in logs of one step.
 
 With g the logged item's group, w = π(g | x) / b(g | x) (Saito and Joachims, 2022). The doubly
-robust form leaves an item's own effect to a model q (Saito, Ren and Joachims, 2023).
+robust form leaves an item's own effect to a model q (Saito and others, 2023).
 """
 
 import math

@@ -2,12 +2,13 @@
 
 import operator
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from offpolicy.diagnostics.verdict import ESS
 from offpolicy.engines.parts import Parts
 from offpolicy.estimators.approximation import Approximation
 from offpolicy.estimators.estimator import ResampledSums
@@ -25,11 +26,14 @@ from offpolicy.models.items.weigher import LARGEST_WEIGHT, Weigher
 from offpolicy.models.row_weights import refuse_counts
 from offpolicy.policies.propensities import Propensities
 from offpolicy.scoring.scored_log import ScoredLog
-from offpolicy.sums.accumulator import Accumulator
+from offpolicy.sums.accumulator import Accumulator, accumulate
 from offpolicy.sums.episode_sample import EpisodeSample, episode_sample
-from offpolicy.sums.items import ItemFacts, Weights, item_sums
+from offpolicy.sums.items import ITEM_SUMS, ItemFacts, Weights, item_sums
 from offpolicy.support.errors import InputError, counted, listing
 from offpolicy.support.threads import one_blas_thread
+
+# In effective sample size. At less, the bias of adding is not worth the variance that it saves.
+_STEADIER = 3
 
 
 @dataclass(frozen=True)
@@ -73,7 +77,9 @@ class ItemPass:
                 weights, stand_in = self._stand_in(scored, self._shared.chances)
                 for metric, rewards in self._shared.rewards.items():
                     weigher = Weigher(self._items, rewards, stand_in, self._facts(weights, rewards))
-                    found[key._replace(metric=metric)] = _OverGroups(weigher)
+                    found[key._replace(metric=metric)] = _OverGroups(
+                        _joint_if_steady(weigher, scored)
+                    )
         return found
 
     def _under(self, behavior: Propensities) -> _Shared:
@@ -141,6 +147,17 @@ class ItemPass:
     @cached_property
     def _design(self) -> tuple[Design, Described]:
         return self._items.design(self._sample.log, self.plan.options.seed)
+
+
+def _joint_if_steady(weigher: Weigher, sample: ScoredLog) -> Weigher:
+    """Added weights count twice what columns share, so they serve only where much steadier."""
+    items = weigher.items
+    if items.added == items.weighed or weigher.facts.weights == "from the ratios":
+        return weigher
+    found = accumulate(sample, [item_sums(weigher)])[ITEM_SUMS]
+    if found.ess < ESS.doubtful and found.steady_ess > _STEADIER * found.ess:
+        return weigher
+    return replace(weigher, items=replace(items, added=items.weighed))
 
 
 def _spread_within_items(items: Items, design: Design, rewards: CrossFit) -> float:

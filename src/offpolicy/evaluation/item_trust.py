@@ -218,7 +218,7 @@ def named_doubts(estimates: Estimates, band: Band, signs: Diagnostics) -> Iterat
         )
         return
     weight = float(items.streams.weight.sum())
-    ess, heaviest = _ess(estimates), float(divide(items.heaviest[0], weight))
+    ess, heaviest = items.ess, float(divide(items.heaviest[0], weight))
     own = replace(signs, ess=ess, max_weight_share=heaviest, pareto_k=None, unsupported=None)
     needed = verdict.ESS.doubtful * rows / max(ess, 1)
     yield from verdict.weight_doubts(own, rows, needed, (), "episode", "use fewer groups")
@@ -256,17 +256,12 @@ def item_weights(estimates: Estimates, level: float) -> ItemWeights:
     return ItemWeights(
         groups=facts.groups,
         exact=item_terms.is_exact(estimates.sums),
-        ess=_ess(estimates),
+        ess=estimates.sums.totals[ITEM_SUMS].ess,
         unknown=item_terms.unknown_share(estimates.sums),
         bias=_bias(test, level),
         biased=abs(test.z) > BIAS_SHOWN,
         items_differ=facts.own_effects_z > _ITEMS_DIFFER,
     )
-
-
-def _ess(estimates: Estimates) -> float:
-    items = estimates.sums.totals[ITEM_SUMS]
-    return float(divide(items.streams.weight.sum() ** 2, items.squares.weight))
 
 
 def _bias(test: BiasTest, level: float) -> Estimate:

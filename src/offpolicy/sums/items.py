@@ -11,7 +11,7 @@ import numpy as np
 
 from offpolicy.scoring.scored_log import ScoredBlock
 from offpolicy.sums.accumulator import Accumulator
-from offpolicy.support.arrays import Floats
+from offpolicy.support.arrays import Floats, divide
 
 Weights = Literal["exact", "from the target's probabilities", "from the ratios"]
 
@@ -93,6 +93,14 @@ class ItemSums:
     """[item]: the target's probability of it, summed. Empty if it lists none."""
     unlisted: float
     """Both policies' probabilities of the items whose group is unknown, summed."""
+
+    @property
+    def ess(self) -> float:
+        return float(divide(self.streams.weight.sum() ** 2, self.squares.weight))
+
+    @property
+    def steady_ess(self) -> float:
+        return float(divide(max(self.streams.steady.sum(), 0.0) ** 2, self.squares.steady))
 
     def __add__(self, other: "ItemSums") -> "ItemSums":
         return ItemSums(

@@ -56,7 +56,7 @@ class Shares:
 
     @property
     def rows_at_once(self) -> int:
-        if self.distribution.line is not None and self.distribution.probs.size <= _CELLS:
+        if self.distribution.line is not None:  # However many the rows, they hold one table.
             return _MOST_ROWS
         return int(np.clip(_CELLS // self.distribution.probs.shape[1], 1, _MOST_ROWS))
 
