@@ -314,6 +314,13 @@ def test_memory_does_not_grow_as_rows_times_items():
     assert peak < rows * items / 8
 
 
+def test_items_that_are_unseen_by_chance_are_not_taken_for_rounding():
+    chances = np.repeat([0.0001, 0.0003], 2500)
+    item = np.random.default_rng(0).choice(5000, 15_000, p=chances)
+    found = op.audit({"action": item, "reward": item % 2, "behavior_prob": chances[item]})
+    assert found.passed and "decimals" not in str(found)
+
+
 def test_from_the_command_line(tmp_path):
     world = shop(1000)
     world.log.write_csv(path := tmp_path / "log.csv")

@@ -115,7 +115,10 @@ class Values:
         near = np.abs(gaps) <= sum_by(cells.slice, None) * self.half_unit + 1e-6
         # With several rare actions unseen, a gap is there by chance in one slice or another.
         needed = (_EXPECTED_ROWS + math.log(len(gaps))) * factor
-        sure = (gaps > 0) | (sum_by(cells.slice, rows) * -gaps >= needed)
+        # Among many items, a gap may be many unseen ones, each as rare as the rarest seen.
+        rarest = -gaps
+        np.minimum.at(rarest, cells.slice, rows / inverse)
+        sure = (gaps > 0) | (sum_by(cells.slice, rows) * rarest >= needed)
         if (found := off & near & sure).any():
             total = 1 + gaps[found][np.abs(gaps[found]).argmax()]
             return f"those of all actions add up to {total:.4g}", False
