@@ -44,6 +44,11 @@ _judging = options.together(
     ),
     click.option("--monitor", is_flag=True, help="Intervals for repeated looks at a growing log."),
     click.option(
+        "--items",
+        metavar="FILE",
+        help="A row for each item, with its item_group or item_features, logged or not.",
+    ),
+    click.option(
         "--bandwidth",
         type=float,
         metavar="WIDTH",

@@ -52,6 +52,21 @@ class ResampledLists:
         earned, weight = (self._totals(streams[each])[:, 0] for each in (stream, ONES))
         return np.where(weight > 0, divide(earned, weight), self._mean(self.sums.plain[stream]))
 
+    def steadied(self, weighting: str, stream: str = REWARD) -> Series:
+        """As `normalized`. But lists that share a weight are compared with those of their length,
+        or the lengths that match by luck would stand for the rest."""
+        own, found = self.weighted(weighting), self.normalized(weighting, stream)
+        if own.by_slot:
+            return found
+        plain, weights = self.sums.by_length, self._totals(own.reach[ONES])
+        means = divide(self._totals(plain[stream]), self._totals(plain[ONES]))
+        total, logged = weights.sum(axis=1), self._mean(plain[stream])
+        by_luck = divide((weights * means).sum(axis=1), total) - logged
+        return np.asarray(found - by_luck * (total > 0))
+
+    def has_moves(self, kind: int) -> bool:
+        return self.sums.moves is not None and (kind, False) in self.sums.moves.sides
+
     def moved(self, kind: int, below: bool, stream: str = REWARD) -> Series:
         """Σ d (r − mean r) / n, for one kind of the weights d of `scoring.lists.moves`."""
         assert self.sums.moves is not None

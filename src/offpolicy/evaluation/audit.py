@@ -55,6 +55,7 @@ _TESTS: dict[Name, tuple[str, str]] = {
     "segments": ("The counts fit in each segment.", "--by, with a column known before the action"),
     "rounding": ("Rounding cannot move an estimate by much.", "probabilities"),
 }
+_LENGTHS = "Lists do not end where they earn."
 
 
 @dataclass(frozen=True)
@@ -191,7 +192,10 @@ def _checked(evidence: Any, layout: Layout, by: str | None) -> tuple[Checked, st
 
 
 def _checks(checked: Checked, obstacle: str | None) -> Iterator[Check]:
-    for name, (asks, needs) in _TESTS.items():
+    of_lists: dict[Name, tuple[str, str]] = {"lengths": (_LENGTHS, "")}
+    for name, (asks, needs) in (
+        _TESTS | of_lists if "lengths" in checked.tested else _TESTS
+    ).items():
         if name in checked.tested:
             yield Check(name, "failed" if name in checked.failed else "passed", asks)
         else:

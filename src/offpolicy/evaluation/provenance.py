@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from offpolicy.engines.parts import InMemory, Parts
@@ -22,17 +23,20 @@ def provenance(key: Key, parts: Parts, plan: Plan, target: Any, behavior: Any) -
     layout, inputs = parts.layout, None
     if isinstance(parts, InMemory) and key.segment is None:
         inputs = Inputs(parts.log, plan.targets[key.target], plan.behavior, key.metric)
-    columns, unused = columns_used(layout, plan.options, {"target": target, "behavior": behavior})
-    return Provenance(
+    return replace(
+        of_run(layout, plan.options, target, behavior),
         notes=plan.notes[key.target],
         estimated_behavior=plan.estimated,
         doubts=plan.doubts.get(key.metric, ()),
-        columns=columns,
-        unused_columns=unused,
-        skipped=layout.skipped,
-        run={**recipe(layout, behavior, plan.options), "target": _described(target)},
         inputs=inputs,
     )
+
+
+def of_run(layout: Layout, options: Options, target: Any, behavior: Any) -> Provenance:
+    """The part that the call and the log's header settle."""
+    columns, unused = columns_used(layout, options, {"target": target, "behavior": behavior})
+    run = {**recipe(layout, behavior, options), "target": _described(target)}
+    return Provenance(columns=columns, unused_columns=unused, skipped=layout.skipped, run=run)
 
 
 def columns_used(

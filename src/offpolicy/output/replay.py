@@ -37,11 +37,13 @@ class Replay:
     def __init__(self, result: Evaluation) -> None:
         if not isinstance(result, Evaluation):
             raise InputError("This plot is of one evaluation. Pass comparison[name] to pick one.")
+        if "request" in result.columns:
+            raise InputError("This plot is of single actions' weights, and lists have none.")
         if (inputs := result.inputs) is None:
             raise InputError(
                 "This plot needs the log's rows, which a streamed log, a segment and a pickled "
                 "result do not keep. Evaluate the rows that you want with engine='memory'. "
-                "Lists, kernels, groups of items and a model alone have no such plot."
+                "Kernels, groups of items and a model alone have no such plot."
             )
         self.result, self.log = result, inputs.log
         policies = inputs.target, inputs.behavior

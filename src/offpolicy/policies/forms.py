@@ -75,7 +75,7 @@ def _is_read_by(forms: Iterable[object], others: Iterable[str]) -> Callable[[str
         elif isinstance(form, NetworkPolicy) or (_is_path(form) and Path(str(form)).is_dir()):
             prefixes += ["obs_", "action_"]
         elif isinstance(form, str):
-            kind, argument = _split(form)
+            kind, argument = split(form)
             names.update([argument, *argument.split(",")] if kind == "choice" else [form])
             if kind in BY_SCORES:
                 names.update([argument, *(part.strip() for part in argument.split(","))])
@@ -100,8 +100,8 @@ def needs_whole_log(forms: Iterable[Any], layout: Layout) -> str | None:
 
 def parse(form: Any, role: str, context: Context) -> tuple[Policy, tuple[str, ...]]:
     """The policy, and sentences for the output about how it was understood."""
-    if isinstance(form, str) and _split(form)[0] == "uniform":
-        return _uniform(_split(form)[1], role, context)
+    if isinstance(form, str) and split(form)[0] == "uniform":
+        return _uniform(split(form)[1], role, context)
     policy = _policy(form, role, context)
     if role == "behavior" and isinstance(context, Recorded):
         check_has_density(policy, role)
@@ -175,8 +175,8 @@ def _from_logarithms(source: Any, context: Context) -> Policy:
 
 
 def _as_rule(form: object) -> Rule | None:
-    if isinstance(form, str) and ":" in form and _split(form)[0] == "rule":
-        return Rule(_split(form)[1])
+    if isinstance(form, str) and ":" in form and split(form)[0] == "rule":
+        return Rule(split(form)[1])
     return form if isinstance(form, Rule) else None
 
 
@@ -212,13 +212,13 @@ def _is_path(form: object) -> bool:
     return isinstance(form, str | os.PathLike)
 
 
-def _split(form: str) -> tuple[str, str]:
+def split(form: str) -> tuple[str, str]:
     kind, _, argument = form.partition(":")
     return kind.strip().lower(), argument.strip()
 
 
 def _from_words(form: str, role: str, context: Context) -> Policy | None:
-    kind, argument = _split(form)
+    kind, argument = split(form)
     if is_estimate(form):
         raise InputError(f"'estimate' cannot serve as the {role} policy here.")
     if kind in BY_SCORES and argument:

@@ -19,7 +19,7 @@ from offpolicy.scoring.lists.scored import ScoredLists
 from offpolicy.scoring.lists.weightings import Weights
 from offpolicy.scoring.scored_log import ScoredBlock, ScoredLog, Units
 from offpolicy.sums.accumulator import Accumulator, Totals, merged
-from offpolicy.support.arrays import Array, Floats, Index, divide, frozen, padded
+from offpolicy.support.arrays import Array, Floats, Index, divide, frozen, padded, sum_by
 
 # The streams of numbers that weights are summed with, besides a model's residuals.
 ONES, REWARD = "ones", "reward"
@@ -47,13 +47,15 @@ class BySlot:
 class WeightedSums:
     pooled: Totals
     streams: BySlot
-    """Of each stream times the weights, with the normalizers for ONES, and their SQUARES."""
+    """Of each stream times the weights, with the normalizers for ONES."""
+    reach: BySlot
+    """By slot, or else by the list's length: the weights as ONES, and their SQUARES."""
     heaviest: float
     """The largest weight of one slot, times its sample weight."""
     by_slot: bool
 
     def __add__(self, other: "WeightedSums") -> "WeightedSums":
-        sums = self.pooled + other.pooled, self.streams + other.streams
+        sums = self.pooled + other.pooled, self.streams + other.streams, self.reach + other.reach
         return WeightedSums(*sums, max(self.heaviest, other.heaviest), self.by_slot)
 
 
@@ -76,6 +78,8 @@ class ListSums:
     """Of each request's whole reward, with a weight of 1."""
     plain: BySlot
     """Of each stream with no weights."""
+    by_length: BySlot
+    """The same by the list's length, with ONES for requests."""
     expected: BySlot
     """Of what each model says that the target would earn."""
     weighted: Mapping[str, WeightedSums | None]
@@ -98,6 +102,7 @@ class ListSums:
         return ListSums(
             self.as_logged + other.as_logged,
             self.plain + other.plain,
+            self.by_length + other.by_length,
             self.expected + other.expected,
             weighted,
             self.moves + other.moves if self.moves and other.moves else None,
@@ -148,6 +153,19 @@ class Summer:
             {name: self._into_groups @ each[self._request_of] for name, each in streams.items()}
         )
 
+    def by_length(self, streams: Mapping[str, Array]) -> BySlot:
+        """Of each request's total, in the place of its list's length."""
+        units, own = self._units, self._request_of
+        places = self.requests.filled.shape[1] + 1
+        cells = units.group * places + self.requests.lengths[own]
+        totals = {name: across(each)[own] * units.sample_weight for name, each in streams.items()}
+        return BySlot(
+            {
+                name: sum_by(cells, each, GROUPS * places).reshape(GROUPS, -1)
+                for name, each in totals.items()
+            }
+        )
+
     def as_one_step(
         self, weights: Floats, returns: Floats, accumulators: tuple[Accumulator[Any], ...]
     ) -> Totals:
@@ -174,11 +192,14 @@ class Summer:
             products = {name: across(each)[:, None] for name, each in products.items()}
         products[ONES] = weights.normalizers * filled
         each_weight = self.requests.each_weight[:, None]
-        products[SQUARES] = np.square(products[ONES]) * each_weight
+        reach = {ONES: products[ONES], SQUARES: np.square(products[ONES]) * each_weight}
         weight = divide(across(products[ONES]), across(filled), 1.0)
         pooled = self.as_one_step(weight, divide(across(products[REWARD]), weight), accumulators)
         heaviest = (weights.of_rewards * each_weight).max()
-        return WeightedSums(pooled, self.by_slot(products), float(heaviest), weights.by_slot)
+        reached = self.by_slot(reach) if weights.by_slot else self.by_length(reach)
+        return WeightedSums(
+            pooled, self.by_slot(products), reached, float(heaviest), weights.by_slot
+        )
 
     def moves(self, moves: Moves, streams: Mapping[str, Floats]) -> MoveSums:
         sides = {

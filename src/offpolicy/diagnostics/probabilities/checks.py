@@ -19,7 +19,15 @@ from offpolicy.kernels.claims import SLICE_SUMS, describe_slices, find_worst
 from offpolicy.printing.words import shortened
 
 Name = Literal[
-    "actions", "calibration", "candidates", "states", "steps", "time", "segments", "rounding"
+    "actions",
+    "calibration",
+    "candidates",
+    "states",
+    "steps",
+    "time",
+    "segments",
+    "rounding",
+    "lengths",
 ]
 
 # The share of sound logs that each test may doubt. Most goes where real faults show first; the

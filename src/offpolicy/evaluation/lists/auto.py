@@ -6,16 +6,20 @@ beyond chance. The constants were set on the study's design worlds.
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-import numpy as np
-
-from offpolicy.diagnostics.verdict import ESS, Doubt
+from offpolicy.diagnostics.verdict import Doubt
 from offpolicy.estimators.list_formulas import Series
-from offpolicy.estimators.lists import LIST_MODEL, list_estimator
-from offpolicy.evaluation.leaning import Leaning
-from offpolicy.evaluation.lists.estimates import ListEstimates
+from offpolicy.estimators.lists import list_estimator
+from offpolicy.evaluation.lists.estimates import ListChoice, ListEstimates
 from offpolicy.evaluation.lists.interplay import ASSUMED, EVIDENCE, Interplay
+from offpolicy.evaluation.lists.modelled import (
+    LEAK,
+    has_leaked,
+    is_suspect,
+    model_choice,
+    model_leaning,
+)
 from offpolicy.intervals.band import Band
 from offpolicy.intervals.differences import dissimilarity
 from offpolicy.models.lists.model import ListModel
@@ -23,10 +27,8 @@ from offpolicy.models.lists.neighbors import ALL, OWN
 from offpolicy.scoring.lists.names import (
     CASCADE,
     PER_SLOT,
-    PSEUDO_INVERSE,
     WHOLE_LIST,
 )
-from offpolicy.sums.lists import ONES, REWARD, SQUARES
 from offpolicy.support.arrays import divide
 
 # A correction counts from this many squared standard errors, and more for each factor of e by which
@@ -35,60 +37,18 @@ _LEAST_SQUARE, _SQUARE_PER_FACTOR = 4.0, 4.0
 # Where nothing speaks against those weights, at least this share of their correction counts. A
 # model's bias is often too small to show, and yet as large as their error.
 _LEAST_SHARE = 0.5
-# The standard deviation of a model's error, as a share of what it puts down to the other slots.
-_MODEL_SHARE = 0.1
-# With no test, this share of a model's lift is as doubtful as what sampling adds to it.
-_EXPLAINED_SHARE = 0.3
-# Slots that earn less than this share of the reward need no weights of their own.
-_NEGLIGIBLE_SHARE = 0.03
-# A model that is this many standard errors from sampling, though corrected by it, saw the rewards.
-_LEAK_ERRORS = 4.5
-
-LEAK = (
-    "The model tells shown candidates from the rest, so it has seen the rewards, and the default "
-    "sets it aside. Drop any feature that was recorded after the list was shown."
-)
-
-
-@dataclass(frozen=True)
-class ListChoice:
-    band: Band
-    weighting: str
-    """That on which the interval rests, and by which it is judged."""
-    basis: str
-    doubts: tuple[Doubt, ...] = ()
-    plain: Band | None = None
-    """Without a model, which pairs best with the logged value and with similar targets."""
-    leaning: Leaning | None = None
 
 
 def choose(estimates: ListEstimates) -> ListChoice:
-    lists = estimates.lists
-    slots = slot_weighting(estimates)
-    has_model = bool(lists.sums.expected.sums) and not has_leaked(estimates)
+    is_fitted, slots = bool(estimates.lists.sums.expected.sums), estimates.slot_weighting
+    has_model = is_fitted and not has_leaked(estimates)
     if slots is None or _needs_no_assumption(estimates):
-        choice = _by_whole_lists(estimates, has_model, slots)
+        choice = _assuming_nothing(estimates, has_model, slots)
     else:
         choice = _by_assumption(estimates, has_model, slots)
-    if not lists.sums.expected.sums or has_model:
-        return choice
-    return replace(choice, doubts=(*choice.doubts, Doubt(False, LEAK)))
-
-
-def slot_weighting(estimates: ListEstimates) -> str | None:
-    """The one that takes a slot at a time."""
-    return next((each for each in (PER_SLOT, PSEUDO_INVERSE) if estimates.lists.has(each)), None)
-
-
-def has_leaked(estimates: ListEstimates) -> bool:
-    """A model of the candidates, weighted as rewards are, must give its own mean for the target."""
-    lists, slots = estimates.lists, slot_weighting(estimates)
-    if slots is None or not estimates.is_useful(slots):
-        return False
-    if estimates.allowance(slots).unsupported or estimates.pooled(slots).bootstrap.unseen.missing:
-        return False
-    gap = lists.direct(OWN) + lists.normalized(slots, OWN) - lists.normalized(slots)
-    return abs(estimates.errors(gap)) > _LEAK_ERRORS
+    if is_fitted and not has_model:
+        return replace(choice, doubts=(*choice.doubts, Doubt(False, LEAK)))
+    return choice
 
 
 def _needs_no_assumption(estimates: ListEstimates) -> bool:
@@ -99,15 +59,15 @@ def _needs_no_assumption(estimates: ListEstimates) -> bool:
     return estimates.has_weight(WHOLE_LIST) and not dissimilarity(estimates.episodes(WHOLE_LIST))
 
 
-def _by_whole_lists(estimates: ListEstimates, has_model: bool, slots: str | None) -> ListChoice:
+def _assuming_nothing(estimates: ListEstimates, has_model: bool, slots: str | None) -> ListChoice:
     lists = estimates.lists
-    series = lists.normalized(WHOLE_LIST)
+    series = lists.steadied(WHOLE_LIST)
     band = plain = estimates.band(series, WHOLE_LIST)
     title = list_estimator(WHOLE_LIST, "weighted").title
     if band.value is not None and not dissimilarity(estimates.episodes(WHOLE_LIST)):
         return ListChoice(band, WHOLE_LIST, "The target weighs every logged list alike.")
-    if has_model:
-        robust = lists.direct(ALL) + lists.normalized(WHOLE_LIST, ALL)
+    if has_model and not is_suspect(estimates):
+        robust = lists.direct(ALL) + lists.steadied(WHOLE_LIST, ALL)
         if robust[1:].std() < series[1:].std():
             series, band = robust, estimates.band(robust, WHOLE_LIST)
             title = list_estimator(WHOLE_LIST, "doubly robust").title
@@ -121,15 +81,8 @@ def _by_whole_lists(estimates: ListEstimates, has_model: bool, slots: str | None
     band = band.moved_to(min(max(float(steady[0]), low), high))
     source = "a model of the list" if has_model else "weights for single slots"
     basis += f" The value leans on {source}, as far as the log bears that out."
-    leaning = None
-    if has_model and (slots is not None or not estimates.has_weight(WHOLE_LIST)):
-        by_model = model_choice(estimates)
-        reasons = [doubt.reason for doubt in by_model.doubts if doubt.grave]
-        thin = estimates.allowance(by_model.weighting).unsupported or 0.0
-        value = float(lists.direct(ALL)[0])
-        leaning = Leaning(
-            "fitted", value, by_model.band, LIST_MODEL.assumption, 1.0, "", reasons, thin
-        )
+    shows_model = has_model and (slots is not None or not estimates.has_weight(WHOLE_LIST))
+    leaning = model_leaning(estimates) if shows_model else None
     return ListChoice(band, WHOLE_LIST, basis, plain=plain, leaning=leaning)
 
 
@@ -138,7 +91,7 @@ def _by_assumption(estimates: ListEstimates, has_model: bool, slots: str) -> Lis
     steady = _steady(estimates, has_model, slots)
     assert steady is not None
     weighting = slots
-    if _reaches_every_slot(estimates):
+    if estimates.is_useful(CASCADE):
         weighting = CASCADE if Interplay(estimates, CASCADE).is_borne_out else slots
     interplay = Interplay(estimates, weighting)
     if has_model and (_slots_interact(estimates, interplay) or not interplay.is_tested):
@@ -146,15 +99,13 @@ def _by_assumption(estimates: ListEstimates, has_model: bool, slots: str) -> Lis
         finding = f"{interplay.finding} " if interplay.is_found else ""
         basis = f"{_why(estimates)}. {finding}{choice.basis}"
         return replace(choice, band=_at(choice.band, steady), basis=basis)
-    series = lists.normalized(weighting)
-    if has_model and weighting == slots:
+    series = lists.steadied(weighting)
+    if has_model and weighting == slots and not is_suspect(estimates):
         series = lists.direct(OWN) + lists.normalized(slots, OWN)
     band = estimates.band(series + interplay.bias(float(series[0] - lists.logged()[0])), weighting)
     basis = f"{_why(estimates)}, so this assumes that {ASSUMED[weighting]}"
     if interplay.is_borne_out:
-        basis += (
-            ". A test finds no sign against that, and the interval allows for what it may miss."
-        )
+        basis += ". Tests that change one item at a time find no sign against that."
     else:
         basis += ", but for what each does to another by itself." if interplay.is_found else "."
     doubts = tuple(interplay.doubts(is_corrected=True))
@@ -167,57 +118,13 @@ def _why(estimates: ListEstimates) -> str:
     return "The log has no probabilities of whole lists"
 
 
-def _reaches_every_slot(estimates: ListEstimates) -> bool:
-    """Whether cascade weights are useful in each slot that earns. Pooled, the first hide that."""
-    lists = estimates.lists
-    if not lists.has(CASCADE):
-        return False
-    streams, sizes = lists.weighted(CASCADE).streams, np.abs(lists.sums.plain[REWARD]).sum(axis=0)
-    ess = divide(streams[ONES].sum(axis=0) ** 2, streams[SQUARES].sum(axis=0))
-    return bool(sizes[ess < ESS.doubtful].sum() < _NEGLIGIBLE_SHARE * sizes.sum())
-
-
-def model_choice(estimates: ListEstimates) -> ListChoice:
-    """At the model's value, with the interval that its residuals leave."""
-    lists, slots = estimates.lists, slot_weighting(estimates)
-    direct = lists.direct(ALL)
-    of_neighbors = float(direct[0] - lists.direct(OWN)[0])
-    doubts = [
-        Doubt(
-            False,
-            "This rests on a model of how slots affect one another, which the log can test only in "
-            "part. Confirm it with a target nearer to the behavior policy, or in a live trial.",
-        )
-    ]
-    basis = f"This relies on {LIST_MODEL.title}, corrected by sampling."
-    if slots is None:
-        band = estimates.band(direct + lists.normalized(WHOLE_LIST, ALL), WHOLE_LIST)
-        return ListChoice(band.moved_to(float(direct[0])), WHOLE_LIST, basis, tuple(doubts))
-    left = Interplay(estimates, slots, ALL)
-    series = (
-        direct + lists.normalized(slots, ALL) + lists.noise("model", _MODEL_SHARE * of_neighbors)
-    )
-    unexplained, explained = abs(series[0] - direct[0]), abs(direct[0] - lists.logged()[0])
-    series += left.bias(float(unexplained + _EXPLAINED_SHARE * explained))
-    if left.errors > EVIDENCE.doubtful:
-        reason = (
-            f"Slots affect one another in a way that the model misses ({left.errors:.1f} standard "
-            "errors). Add features that say how attractive, or how alike, the items are."
-        )
-        doubts.append(Doubt(False, reason))
-    if has_leaked(estimates):
-        doubts.append(Doubt(True, LEAK))
-    band = estimates.band(series, slots).moved_to(float(direct[0]))
-    return ListChoice(band, slots, basis, tuple(doubts))
-
-
 def _steady(estimates: ListEstimates, has_model: bool, slots: str | None) -> Series | None:
     """The best estimate that does without whole lists."""
     lists = estimates.lists
     if slots is None:
         return lists.direct(ALL) if has_model else None
     if not has_model:
-        sampled, interplay = lists.normalized(slots), Interplay(estimates, slots)
+        sampled, interplay = lists.steadied(slots), Interplay(estimates, slots)
         if interplay.is_found:
             return sampled + interplay.effect
         return _corrected(estimates, sampled, interplay.effect)
@@ -237,7 +144,7 @@ def _corrected(
     estimates: ListEstimates, steady: Series, correction: Series, least_share: float = 0.0
 ) -> Series:
     """By the positive part of James and Stein's factor."""
-    slots = slot_weighting(estimates) or WHOLE_LIST
+    slots = estimates.slot_weighting or WHOLE_LIST
     times = divide(correction[1:].std(), estimates.lists.normalized(slots)[1:].std())
     least = _LEAST_SQUARE + _SQUARE_PER_FACTOR * math.log(max(float(times), 1.0))
     share = 1 - least / max(estimates.errors(correction) ** 2, least)
@@ -246,4 +153,5 @@ def _corrected(
 
 def _at(band: Band, series: Series) -> Band:
     """Where nothing stands for the target, there is no value."""
-    return band if band.value is None else band.moved_to(float(series[0]))
+    low, high = band.possible
+    return band if band.value is None else band.moved_to(min(max(float(series[0]), low), high))

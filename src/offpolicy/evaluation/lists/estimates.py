@@ -1,15 +1,17 @@
 """From a case's sums to each list estimator's value and interval."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from offpolicy.diagnostics.verdict import ESS
+from offpolicy.diagnostics.verdict import ESS, Doubt, Thresholds
 from offpolicy.estimators.estimator import ResampledSums
 from offpolicy.estimators.importance import WIS
 from offpolicy.estimators.list_formulas import ResampledLists, Series
 from offpolicy.estimators.lists import ListEstimator
 from offpolicy.evaluation.estimates import Estimates, estimate
+from offpolicy.evaluation.leaning import Leaning
 from offpolicy.evaluation.lists.fit_pass import Fit
 from offpolicy.evaluation.lists.main_pass import VIEWS
 from offpolicy.evaluation.main_pass import CaseSums
@@ -18,12 +20,31 @@ from offpolicy.intervals.allowance import Allowance
 from offpolicy.intervals.band import Band
 from offpolicy.intervals.bootstrap import Replicates, Unseen
 from offpolicy.policies.meaning import PROBABILITIES
-from offpolicy.scoring.lists.names import POSITION_BASED, WHOLE_LIST
+from offpolicy.scoring.lists.names import PER_SLOT, POSITION_BASED, PSEUDO_INVERSE, WHOLE_LIST
 from offpolicy.sums.accumulator import Totals
 from offpolicy.sums.episodes import EPISODES, EpisodeSums
-from offpolicy.sums.lists import ONES, REWARD, ListSums
+from offpolicy.sums.lists import ONES, REWARD, SQUARES, ListSums
 from offpolicy.sums.returns import RETURNS
-from offpolicy.support.arrays import divide
+from offpolicy.support.arrays import Floats, divide
+
+# A slot, or a length, is reached from this effective sample size, or this share of its requests.
+_LEAST_ESS, _LEAST_ESS_SHARE = 50, 0.1
+# Shares of the reward that may lie beyond that.
+_UNREACHED = Thresholds(0.03, 0.25)
+
+
+@dataclass(frozen=True)
+class ListChoice:
+    """An answer, before it is judged."""
+
+    band: Band
+    weighting: str
+    """That on which the interval rests, and by which it is judged."""
+    basis: str
+    doubts: tuple[Doubt, ...] = ()
+    plain: Band | None = None
+    """Without a model, which pairs best with the logged value and with similar targets."""
+    leaning: Leaning | None = None
 
 
 def one_step_case(totals: Totals, notes: tuple[str, ...] = ()) -> CaseSums:
@@ -83,7 +104,42 @@ class ListEstimates:
 
     def is_useful(self, weighting: str) -> bool:
         """Whether enough requests stand for the target under these weights."""
-        return self.lists.has(weighting) and self.episodes(weighting).ess >= ESS.doubtful
+        if not self.lists.has(weighting) or self.episodes(weighting).ess < ESS.doubtful:
+            return False
+        return self._unreached_share(weighting) <= _UNREACHED.doubtful
+
+    def reach_doubts(self, weighting: str) -> Iterator[Doubt]:
+        """What the pooled weights' own diagnostics would miss."""
+        if self.episodes(weighting).ess >= ESS.doubtful and not self.is_useful(weighting):
+            share = self._unreached_share(weighting)
+            what = "later slots" if self.lists.weighted(weighting).by_slot else "longer lists"
+            yield Doubt(
+                share > _UNREACHED.grave,
+                f"Too few requests match the target in the {what}, which earn {share:.0%} of the "
+                "reward. Collect more, or log a policy nearer to the target.",
+            )
+
+    def lacks_support(self, weighting: str) -> bool:
+        return bool(self.allowance(weighting).unsupported or self._unseen(weighting).missing)
+
+    @property
+    def slot_weighting(self) -> str | None:
+        """The one that takes a slot at a time."""
+        return next((each for each in (PER_SLOT, PSEUDO_INVERSE) if self.lists.has(each)), None)
+
+    def _unreached_share(self, weighting: str) -> float:
+        """Of the reward: that in the slots, or lengths, where few requests stand for the target."""
+        reach, (counts, shares) = self.lists.weighted(weighting).reach, self._parts(weighting)
+        ess = divide(np.maximum(reach[ONES].sum(axis=0), 0) ** 2, reach[SQUARES].sum(axis=0))
+        requests = counts.sum(axis=0) / self.as_logged.episodes.largest_sample_weight
+        return float(shares[ess < np.minimum(_LEAST_ESS, _LEAST_ESS_SHARE * requests)].sum())
+
+    def _parts(self, weighting: str) -> tuple[Floats, Floats]:
+        """For each slot, or else length: its requests by group, and its share of the reward."""
+        sums = self.lists.sums
+        plain = sums.plain if self.lists.weighted(weighting).by_slot else sums.by_length
+        sizes = np.abs(plain[REWARD]).sum(axis=0)
+        return plain[ONES], divide(sizes, sizes.sum())
 
     def episodes(self, weighting: str) -> EpisodeSums:
         return self.lists.weighted(weighting).pooled[EPISODES]
@@ -108,12 +164,16 @@ class ListEstimates:
         """Pooling hides how heavy one slot can be, and a slot in which nothing matches."""
         sums, own = self.lists.sums, self.lists.weighted(weighting)
         bootstrap = self.pooled(weighting).bootstrap
-        if not own.by_slot:
+        if sums.longest <= 1:
             return bootstrap.unseen
+        (counts, shares), pooled = self._parts(weighting), bootstrap.unseen
+        requests = sums.as_logged[EPISODES].count[:, None]
+        # With weights of 1 outside a part, its shortfall comes as a share of all requests.
+        of_all = bootstrap.missing(own.reach[ONES] + requests - counts)
+        shortfalls = divide(of_all * requests.sum(), counts.sum(axis=0))
+        missing = max(float(np.minimum(shortfalls, 1.0) @ shares), pooled.missing)
+        if not own.by_slot:
+            return Unseen(pooled.pseudo, missing)
         of_one_slot = divide(np.ptp(sums.reward_range), np.ptp(sums.as_logged[RETURNS].range), 1.0)
         pseudo = bootstrap.pseudo_share_of(own.heaviest * min(float(of_one_slot), 1.0))
-        unfilled = sums.as_logged[EPISODES].count[:, None] - sums.plain[ONES]
-        sizes = np.abs(sums.plain[REWARD]).sum(axis=0)
-        missing = bootstrap.missing(own.streams[ONES] + unfilled) @ divide(sizes, sizes.sum())
-        pooled = bootstrap.unseen
-        return Unseen(np.maximum(pseudo, pooled.pseudo), max(float(missing), pooled.missing))
+        return Unseen(np.maximum(pseudo, pooled.pseudo), missing)

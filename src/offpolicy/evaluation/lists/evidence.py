@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import reduce
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from offpolicy.diagnostics.probabilities.checks import Checked, check
 from offpolicy.diagnostics.probabilities.draws import DrawCounts
 from offpolicy.diagnostics.probabilities.evidence import Evidence, gather
+from offpolicy.diagnostics.probabilities.stops import Stops
 from offpolicy.evaluation.records import Label
 from offpolicy.evaluation.segments import Segment, segments, segments_to_test
 from offpolicy.log.episodes import Episodes
@@ -34,26 +35,30 @@ class Claims:
     probabilities: Mapping[str, Floats]
     """[slot], by kind."""
     draws: DrawCounts | None
+    stops: Stops
 
     @staticmethod
     def of(requests: Requests, behavior: Ranker | Given) -> "Claims":
-        log, filled = requests.log, requests.filled
+        log, filled, stops = requests.log, requests.filled, Stops.of(requests)
         if not isinstance(behavior, Ranker):
-            return Claims({k: behavior[k][filled] for k in (SLOT, DRAW) if k in behavior}, None)
+            return Claims(
+                {k: behavior[k][filled] for k in (SLOT, DRAW) if k in behavior}, None, stops
+            )
         behavior.check_possible()
         claims = {DRAW: behavior.draws[filled]} if log.has("action") else {}
         if not behavior.scores.any():  # A uniform policy has no scores to be tested by.
-            return Claims(claims, None)
+            return Claims(claims, None, stops)
         draws = DrawCounts.of(behavior, groups(log, requests.block, _SEED), _SEED)
-        return Claims(claims, draws)
+        return Claims(claims, draws, stops)
 
 
 @dataclass(frozen=True)
 class ListEvidence:
-    by_kind: Mapping[str, Evidence] = field(default_factory=dict)
+    by_kind: Mapping[str, Evidence]
     """That of the slots as an episode's steps, under each kind of probability."""
-    draws: Mapping[Label | None, DrawCounts] = field(default_factory=dict)
+    draws: Mapping[Label | None, DrawCounts]
     """By segment."""
+    stops: Mapping[Label | None, Stops]
 
     @staticmethod
     def of(segment: Segment, blocks: Sequence[Claims], by: str | None) -> "ListEvidence":
@@ -69,10 +74,18 @@ class ListEvidence:
                     slots, Propensities(values.__getitem__), segments_to_test(slots, by)
                 )
         draws = [each.draws for each in blocks if each.draws]
-        return ListEvidence(by_kind, {segment.label: reduce(operator.add, draws)} if draws else {})
+        return ListEvidence(
+            by_kind,
+            {segment.label: reduce(operator.add, draws)} if draws else {},
+            {segment.label: reduce(operator.add, (each.stops for each in blocks))},
+        )
 
     def __add__(self, other: "ListEvidence") -> "ListEvidence":
-        return ListEvidence(merged(self.by_kind, other.by_kind), merged(self.draws, other.draws))
+        return ListEvidence(
+            merged(self.by_kind, other.by_kind),
+            merged(self.draws, other.draws),
+            merged(self.stops, other.stops),
+        )
 
     def check(self, by: str | None) -> Checked:
         whole = [self.draws[None].check()] if None in self.draws else []
@@ -82,7 +95,7 @@ class ListEvidence:
             if label is not None
         ]
         of_counts = [check(each, by) for each in self.by_kind.values()]
-        return _together([*whole, *of_segments, *of_counts])
+        return _together([self.stops[None].check(), *whole, *of_segments, *of_counts])
 
 
 def gather_evidence(behavior: ListPolicy, by: str | None, log: Log) -> ListEvidence:

@@ -13,7 +13,7 @@ from offpolicy.diagnostics.verdict import Doubt, Thresholds
 from offpolicy.estimators.list_formulas import Series
 from offpolicy.estimators.lists import list_estimator
 from offpolicy.evaluation.lists.estimates import ListEstimates
-from offpolicy.kernels.lists.moves import BY_APPEAL, REPLACING, TRADING
+from offpolicy.kernels.lists.moves import BY_APPEAL, NEAR_TARGET, REPLACING, TRADING
 from offpolicy.scoring.lists.moves import BY_RATIOS
 from offpolicy.scoring.lists.names import (
     CASCADE,
@@ -25,7 +25,7 @@ from offpolicy.scoring.lists.names import (
 from offpolicy.sums.lists import REWARD
 from offpolicy.support.arrays import divide
 
-# In standard errors. Over three tests, the first doubts one sound log in seventy.
+# In standard errors. Over four tests, the first doubts about one sound log in fifty.
 EVIDENCE = Thresholds(2.8, 3.8)
 # A test's own standard error can be believed from this many requests in effect.
 _LEAST_HITS = 50
@@ -57,24 +57,24 @@ class Interplay:
     """CASCADE, PER_SLOT or PSEUDO_INVERSE."""
     stream: str = REWARD
 
-    @cached_property
+    @property
     def effect(self) -> Series:
         """What an estimate under the assumption lacks. 0 where that cannot be measured."""
-        lists = self.estimates.lists
-        if self._by_moves is None and self._by_whole_lists is None:
-            return np.zeros_like(lists.logged())
-        found = (each for each in (self._by_moves, self._by_whole_lists) if each is not None)
-        return min(found, key=lambda each: each[1:].std())
+        found = self._by_moves if self._is_first_order else self._against_whole_lists
+        return np.zeros_like(self.estimates.lists.logged()) if found is None else found
 
     @property
     def is_tested(self) -> bool:
         is_moot = self.estimates.lists.sums.longest <= 1
-        return is_moot or self._by_moves is not None or self._by_whole_lists is not None
+        return is_moot or self._is_first_order or self._against_whole_lists is not None
 
-    @property
+    @cached_property
     def errors(self) -> float:
         """By the sharpest test."""
-        return max(abs(self.estimates.errors(self.effect)), *self._by_appeal)
+        tests = [self.effect]
+        if self._has_appeal:
+            tests.append(self.estimates.lists.moved(NEAR_TARGET, self._only_below, self.stream))
+        return max(*(abs(self.estimates.errors(each)) for each in tests), *self._by_appeal)
 
     @property
     def finding(self) -> str:
@@ -100,7 +100,7 @@ class Interplay:
         lists, size = self.estimates.lists, 0.0
         if not self.is_tested or self._dependence > EVIDENCE.doubtful:
             size = _UNTESTED_SHARE * lift
-        elif self.effect is self._by_moves and self.is_found:
+        elif self._is_first_order and self.is_found:
             size = _HIGHER_ORDER_SHARE * float(self.effect[0])
         return self.effect + lists.noise("interplay", size)
 
@@ -143,7 +143,7 @@ class Interplay:
     def _is_blunt(self) -> bool:
         """Whether the only test, that by ratios, could miss much of the lift."""
         lists = self.estimates.lists
-        if self.effect is not self._by_moves or self._has_appeal:
+        if not self._is_first_order or self._has_appeal:
             return False
         logged = lists.logged()[0]
         lift = max(abs(lists.normalized(self.assumption)[0] - logged), _LEAST_LIFT * abs(logged))
@@ -151,8 +151,17 @@ class Interplay:
 
     @property
     def _has_appeal(self) -> bool:
-        moves = self.estimates.lists.sums.moves
-        return moves is not None and (BY_APPEAL, False) in moves.sides
+        return self.estimates.lists.has_moves(BY_APPEAL)
+
+    @property
+    def _only_below(self) -> bool:
+        return self.assumption == CASCADE
+
+    @cached_property
+    def _is_first_order(self) -> bool:
+        """Whether moves measure the effect, and more exactly than whole lists do."""
+        moves, whole = self._by_moves, self._against_whole_lists
+        return moves is not None and (whole is None or moves[1:].std() < whole[1:].std())
 
     @cached_property
     def _by_appeal(self) -> tuple[float, float]:
@@ -161,9 +170,8 @@ class Interplay:
             return 0.0, 0.0
         lists, errors = self.estimates.lists, self.estimates.errors
         others, below = (lists.moved(BY_APPEAL, each, self.stream) for each in (False, True))
-        return 0.0 if self.assumption == CASCADE else abs(errors(others - below)), abs(
-            errors(below)
-        )
+        above = 0.0 if self._only_below else abs(errors(others - below))
+        return above, abs(errors(below))
 
     @cached_property
     def _by_moves(self) -> Series | None:
@@ -172,8 +180,8 @@ class Interplay:
             return None
         if divide(moves.hits[0] ** 2, moves.hits[1]) < _LEAST_HITS:
             return None
-        below = self.assumption == CASCADE
-        if (BY_RATIOS, below) in moves.sides:
+        below = self._only_below
+        if lists.has_moves(BY_RATIOS):
             return lists.moved(BY_RATIOS, below, self.stream)
         share = float(divide(moves.open_moves[REPLACING], moves.open_moves.sum()))
         times = 1 / max(share, 1 / _MOST_TIMES)
@@ -185,21 +193,19 @@ class Interplay:
         return effect * np.clip(growth, 1.0, _MOST_GROWTH)
 
     @cached_property
-    def _by_whole_lists(self) -> Series | None:
+    def _against_whole_lists(self) -> Series | None:
         lists = self.estimates.lists
         if not self.estimates.is_useful(WHOLE_LIST):
             return None
-        whole, own = (lists.normalized(each, self.stream) for each in (WHOLE_LIST, self.assumption))
+        whole, own = (lists.steadied(each, self.stream) for each in (WHOLE_LIST, self.assumption))
         return whole - own
 
     @cached_property
     def _dependence(self) -> float:
         """Of the slots' ratios on one another, where the weights take them as independent."""
         lists = self.estimates.lists
-        moves = lists.sums.moves
-        if self.assumption != PSEUDO_INVERSE or moves is None or self._by_moves is None:
-            return 0.0
-        if (BY_RATIOS, False) not in moves.sides:
+        is_measured = lists.has_moves(BY_RATIOS) and self._by_moves is not None
+        if self.assumption != PSEUDO_INVERSE or not is_measured:
             return 0.0
         return abs(self.estimates.errors(lists.mean_move(BY_RATIOS)))
 

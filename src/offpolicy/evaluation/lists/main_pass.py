@@ -135,11 +135,12 @@ class _Work:
             weights = WEIGHTINGS[name](scored, factors)
             weighted[name] = weights and summer.weighted(weights, streams, _OF_WEIGHTS)
         found = moves(scored, is_outcome) if self.plan.tests_slots else None
-        tested = {name: each for name, each in streams.items() if name in (ONES, REWARD, ALL)}
+        tested = {name: each for name, each in streams.items() if name in (ONES, REWARD, OWN, ALL)}
         counts = divide(requests.weights, requests.each_weight, 1.0)
         return ListSums(
             as_logged,
             summer.by_slot(streams),
+            summer.by_length({**streams, ONES: np.ones((len(rewards), 1))}),
             summer.by_slot({view: each.target for view, each in predicted.items()}),
             weighted,
             found and summer.moves(found, tested),

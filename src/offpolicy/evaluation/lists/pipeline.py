@@ -8,22 +8,23 @@ from typing import Any
 from offpolicy.diagnostics.verdict import Doubt
 from offpolicy.engines.parts import Parts
 from offpolicy.estimators.catalog import AUTO
-from offpolicy.estimators.estimator import Description
+from offpolicy.estimators.estimator import RIGHT_PROBABILITIES, Description
 from offpolicy.estimators.importance import WIS
 from offpolicy.estimators.lists import LIST_ESTIMATORS, LIST_MODEL, ListEstimator
 from offpolicy.evaluation.answer import Answer
 from offpolicy.evaluation.cases import Key
 from offpolicy.evaluation.judgement import judged
-from offpolicy.evaluation.lists import auto, interplay
-from offpolicy.evaluation.lists.estimates import ListEstimates, one_step_case
+from offpolicy.evaluation.lists import auto, interplay, modelled
+from offpolicy.evaluation.lists.estimates import ListChoice, ListEstimates, one_step_case
 from offpolicy.evaluation.lists.fit_pass import fit
 from offpolicy.evaluation.lists.main_pass import gather
 from offpolicy.evaluation.lists.plan import make_plan
 from offpolicy.evaluation.options import Options
-from offpolicy.evaluation.provenance import _described, columns_used, recipe
+from offpolicy.evaluation.provenance import of_run
 from offpolicy.evaluation.records import Evaluation, Provenance
 from offpolicy.intervals.band import Band
 from offpolicy.intervals.monitoring import monitoring_stretch
+from offpolicy.policies.lists.forms import ByScores
 from offpolicy.scoring.lists.names import POSITION_BASED, PSEUDO_INVERSE, WHOLE_LIST
 from offpolicy.scoring.lists.pseudo_inverse import MOST_CELLS, MOST_SETS
 from offpolicy.sums.endings import ENDINGS
@@ -31,6 +32,12 @@ from offpolicy.sums.episodes import EPISODES
 from offpolicy.support.errors import InputError
 from offpolicy.support.threads import one_blas_thread
 
+_OF_AUTO = (
+    f"{RIGHT_PROBABILITIES} A list's length does not follow from its items. Of how slots affect "
+    "one another, it assumes what its basis says."
+)
+# Ratios among the shown items alone are too large: a mean weight above this gives that away.
+_MEAN_WITHOUT_CANDIDATES = 1.2
 _OUT_OF_REACH = {
     PSEUDO_INVERSE: f"is worked out for at most {MOST_CELLS} candidates times slots, and "
     f"{MOST_SETS:,} sets of candidates that can precede a slot: 22 candidates for 5 slots, 39 for "
@@ -52,16 +59,10 @@ def run_lists(
         if not sums.as_logged[EPISODES].count.any():
             continue
         estimates = ListEstimates.of(sums, fits[key.target, key.metric], plan.options)
-        policies = {"target": targets[key.target], "behavior": behavior}
-        columns, unused = columns_used(parts.layout, options, policies)
-        origin = Provenance(
-            columns=columns,
-            unused_columns=unused,
-            skipped=parts.layout.skipped,
-            run={
-                **recipe(parts.layout, behavior, options),
-                "target": _described(targets[key.target]),
-            },
+        if parts.layout.has_slot_rows and isinstance(plan.targets[key.target], ByScores):
+            _check_has_candidates(estimates, parts.layout.name)
+        origin = replace(
+            of_run(parts.layout, options, targets[key.target], behavior),
             estimated_behavior=options.estimated_propensities,
             doubts=checked.doubts,
             notes=(*gathered.notes, *plan.notes[key.target], *checked.notes, *_notes(estimates)),
@@ -70,6 +71,19 @@ def run_lists(
     if not results:
         raise InputError(f"{parts.layout.name}: every sample weight is 0.")
     return answers, results
+
+
+def _check_has_candidates(estimates: ListEstimates, log_name: str) -> None:
+    """A log may show all its candidates, and then lacks none."""
+    sums = estimates.lists.sums
+    weights = [estimates.episodes(each) for each in sums.weighted if estimates.lists.has(each)]
+    mean = max(each.weight.sum() / each.count.sum() for each in weights)
+    if not sums.unshown and mean > _MEAN_WITHOUT_CANDIDATES:
+        raise InputError(
+            f"{log_name} has rows only for the items that were shown, and a target that goes by "
+            "scores needs every candidate. Add the others with an empty position, or give the "
+            "target as target_slot_prob or choice:COLUMN."
+        )
 
 
 def _judged(estimates: ListEstimates, origin: Provenance) -> tuple[Answer, Evaluation]:
@@ -92,13 +106,19 @@ def _judged(estimates: ListEstimates, origin: Provenance) -> tuple[Answer, Evalu
         stretch=monitoring_stretch(requests, options.level) if options.monitor else 1.0,
         leaning=choice.leaning,
     )
-    origin = replace(origin, doubts=(*origin.doubts, *choice.doubts))
+    doubts = (*origin.doubts, *choice.doubts, *estimates.reach_doubts(choice.weighting))
+    origin = replace(origin, doubts=doubts)
     plain = replace(options, estimators=shown, features=())
     result = judged(answer, one_step_case(pooled.totals), plain, origin)
     # A pooled request's return is none that was logged, so it is shown only if it may be at fault.
     is_sound = estimates.is_useful(choice.weighting) and choice.weighting != WHOLE_LIST
     influential = [] if is_sound else result.influential
-    return answer, replace(result, steps=sums.slots, influential=influential)
+    assumptions = {
+        name: _OF_AUTO if name == AUTO.name else each for name, each in result.assumptions.items()
+    }
+    return answer, replace(
+        result, steps=sums.slots, influential=influential, assumptions=assumptions
+    )
 
 
 def _by_default(estimates: ListEstimates) -> Iterator[Description]:
@@ -114,20 +134,20 @@ def _by_default(estimates: ListEstimates) -> Iterator[Description]:
         yield LIST_MODEL
 
 
-def _choice(estimates: ListEstimates, estimator: Description) -> auto.ListChoice:
+def _choice(estimates: ListEstimates, estimator: Description) -> ListChoice:
     if estimator is LIST_MODEL:
-        return auto.model_choice(estimates)
+        return modelled.model_choice(estimates)
     if not isinstance(estimator, ListEstimator):
         return auto.choose(estimates)
     _check_has(estimates, estimator)
     bias, doubts = interplay.of_named(estimates, estimator.weighting)
     basis = estimator.assumption
-    if estimator.form == "doubly robust" and auto.has_leaked(estimates):
-        doubts.append(Doubt(True, auto.LEAK))
+    if estimator.form == "doubly robust" and modelled.has_leaked(estimates):
+        doubts.append(Doubt(True, modelled.LEAK))
     if bias is not None:
         basis += " The headline's interval allows for what a test of that cannot exclude."
     band = estimates.named_band(estimator, bias)
-    return auto.ListChoice(band, estimator.weighting, basis, tuple(doubts))
+    return ListChoice(band, estimator.weighting, basis, tuple(doubts))
 
 
 def _band(estimates: ListEstimates, estimator: Description) -> Band:

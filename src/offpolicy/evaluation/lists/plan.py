@@ -88,6 +88,7 @@ def check_options(options: Options, layout: Layout) -> None:
         "--gamma": options.gamma != 1,
         "--guaranteed": options.guaranteed,
         "--bandwidth": options.bandwidth is not None,
+        "--items": options.items is not None,
         "--mean-range": options.mean_range is not None,
         "an item's group or features": bool(layout.columns_of("item_group", "item_features")),
     }

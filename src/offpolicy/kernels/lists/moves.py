@@ -9,6 +9,8 @@ item alone. Those for the slots below k also spare all above it.
   that one move turns into this one, over this one's: 1(c is in j) W − 1(that move can be made).
 - *By appeal,* a number for each candidate: that of a slot's item, less its mean over the moves.
   These vary far less, so they make the sharper test, but they do not measure the target's bias.
+- *Near the target:* the same by a candidate's standing with the target alone, and weighted toward
+  lists whose other items stand high too. Some effects show only once several such items meet.
 
 The behavior must be able to draw any of its candidates in any slot.
 """
@@ -27,7 +29,12 @@ from offpolicy.kernels.lists.draws import (
 )
 from offpolicy.support.arrays import Floats, Ints
 
-REPLACING, TRADING, BY_APPEAL = range(3)
+KINDS = REPLACING, TRADING, BY_APPEAL, NEAR_TARGET = range(4)
+# NEAR_TARGET weights a move by exp(this × the other slots' mean standing). More looks nearer to the
+# target, through fewer lists.
+_TILT = 2.0
+# A higher standing counts as this, so that no list decides that test.
+_HIGHEST = 1.5
 # A slot's tally: of the moves whose first slot it is, and of what else must not count for it.
 _BEGIN, _SPOIL = range(2)
 
@@ -42,6 +49,7 @@ def move_weights(
     chances: Floats,
     outside: Floats,
     appeal: Floats,
+    standing: Floats,
     left: Floats,
     order: Floats,
     tally: Floats,
@@ -58,22 +66,27 @@ def move_weights(
     for request in range(len(lengths)):
         slots, start = lengths[request], starts[request]
         size = copy_unshown(values, starts, shown, lengths, request, floor(explore), unshown_values)
-        unshown = pool_of(unshown_values, size, explore)
+        unshown, of_list = pool_of(unshown_values, size, explore), 0.0
         for slot in range(slots):
             order[slot] = values[shown[request, slot]]
+            of_list += standing[shown[request, slot]]
         tally[:] = 0.0
         for j in range(slots):
             _replacing_odds(order, slots, j, unshown_values, size, unshown, explore, odds)
-            own_appeal, total, gain = appeal[shown[request, j]], 0.0, 0.0
+            own_appeal, own_standing = appeal[shown[request, j]], standing[shown[request, j]]
+            total = gain = rise = 0.0
             for each in range(size):
                 total += odds[each]
                 gain += odds[each] * (own_appeal - appeal[np.uint64(start + each)])
+                rise += odds[each] * (own_standing - standing[np.uint64(start + each)])
             absent = 1 - outside[request, j]
             for slot in range(slots):
                 absent -= chances[request, j, slot]
             open_moves[REPLACING, request] += absent
             tally[REPLACING, _BEGIN, j] = chances[request, j, j] * total - absent
             tally[BY_APPEAL, _BEGIN, j] = gain / (1 + total)
+            tilt = np.exp(_TILT * min((of_list - own_standing) / max(slots - 1, 1), _HIGHEST))
+            tally[NEAR_TARGET, _BEGIN, j] = tilt * rise / (1 + total)
 
             for i in range(j):
                 traded = _trading_odds(order, slots, i, j, unshown, explore)

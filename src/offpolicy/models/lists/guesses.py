@@ -18,6 +18,9 @@ from offpolicy.support.arrays import Floats, Ints
 
 # The prior's precision for a standardized feature's slope, and for a slot's own level.
 _FEATURE_PRECISION, _LEVEL_PRECISION = 10.0, 0.1
+# A column is ranked if a gap between this many quantiles is this many times the typical one.
+_QUANTILES, _OUTLYING_GAP = 41, 500
+_LARGEST = 1e100
 
 
 @dataclass(frozen=True)
@@ -26,29 +29,28 @@ class Columns:
 
     code: FeatureCode
     items: Categories | None
-    center: Floats
-    scale: Floats
-    low: Floats
-    high: Floats
-    """Beyond the shown rows, a linear fit is not to go."""
+    knots: Sequence[tuple[Floats, Floats]]
+    """For each column, some values and what they become. Beyond the shown rows, it stays level."""
 
     @staticmethod
     def of(shown: Log, names: Sequence[str], with_items: bool) -> "Columns":
         items = None
         if with_items and len(actions := shown.layout.columns_of("action")) == 1:
             items = Categories.of(shown.rows.column(actions[0]))
-        code, none = FeatureCode.of(shown, names), np.zeros(0)
-        raw = Columns(code, items, none, none, none, none)._raw(shown)
-        scale = raw.std(axis=0)
-        return Columns(
-            code, items, raw.mean(axis=0), np.where(scale > 0, scale, 1.0), raw.min(0), raw.max(0)
-        )
+        with np.errstate(over="ignore"):
+            unscaled = Columns(FeatureCode.of(shown, names), items, ())
+        return replace(unscaled, knots=[*map(_knots, unscaled._raw(shown).T)])
 
     def matrix(self, log: Log) -> Floats:
         matrix = self._raw(log)
-        np.clip(matrix, self.low, self.high, out=matrix)
-        matrix -= self.center
-        matrix /= self.scale
+        for column, (values, becomes) in zip(matrix.T, self.knots, strict=True):
+            if len(values) == 2:  # A line, which is several times quicker this way.
+                np.clip(column, *values, out=column)
+                column -= values[0]
+                column *= (becomes[1] - becomes[0]) / (values[1] - values[0])
+                column += becomes[0]
+            else:
+                column[:] = np.interp(column, values, becomes)
         return matrix
 
     def inputs(self, log: Log, matrix: Floats) -> Inputs:
@@ -60,10 +62,21 @@ class Columns:
 
     def _raw(self, log: Log) -> Floats:
         matrix = self.code.filled(self.code.matrix(log))
+        np.clip(matrix, -_LARGEST, _LARGEST, out=matrix)
         if self.items is None:
             return matrix
         items = log.rows.read(log.layout.roles["action"][0], self.items.read)
         return np.vstack([matrix.T, *items]).T
+
+
+def _knots(column: Floats) -> tuple[Floats, Floats]:
+    """Standard scores; or ranks, if values such as −1e9 for "never" would flatten the rest."""
+    values = np.unique(np.quantile(column, np.linspace(0, 1, _QUANTILES)))
+    if len(values) == 1:
+        return values, np.zeros(1)
+    if (gaps := np.diff(values)).max() > _OUTLYING_GAP * np.median(gaps):
+        return values, np.linspace(-1, 1, len(values)) * np.sqrt(3)
+    return values[[0, -1]], (values[[0, -1]] - column.mean()) / column.std()
 
 
 def rows_as_log(log: Log, rows: Ints) -> Log:

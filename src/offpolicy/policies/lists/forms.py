@@ -19,11 +19,13 @@ from offpolicy.policies.context import Context
 from offpolicy.policies.lists.rankers import Ranker
 from offpolicy.policies.lists.requests import Requests
 from offpolicy.policies.propensities import Policy
-from offpolicy.support.arrays import Floats
+from offpolicy.support.arrays import Floats, frozen
 from offpolicy.support.errors import InputError
 from offpolicy.support.roles import BEHAVIOR_KINDS
 
 SLOT, DRAW, LIST = BEHAVIOR_KINDS
+# Scores beyond this, such as the least float as a mark for "last", are cut to it.
+_LARGEST_SCORE = 1e100
 
 Given = Mapping[str, Floats]
 """For some kinds of probability, that of each shown item [request, slot], padded with 1."""
@@ -42,7 +44,7 @@ class ListPolicy(Protocol):
 def parse(form: Any, role: str, context: Context) -> tuple[ListPolicy, tuple[str, ...]]:
     """The policy, and sentences for the output about how it was understood."""
     layout = context.layout
-    kind, argument = forms._split(form) if isinstance(form, str) else ("", "")
+    kind, argument = forms.split(form) if isinstance(form, str) else ("", "")
     if form is None:
         return _own_columns(role, layout), ()
     if forms.is_estimate(form):
@@ -83,17 +85,18 @@ class ByScores:
         return partial(self._ranker, scores)
 
     def _ranker(self, scores: Floats, requests: Requests) -> Ranker:
-        own = np.divide(scores[requests.block.rows], self.temperature, dtype=np.float64)
-        if not np.isfinite(own.sum()):
-            own[np.isnan(own)] = -np.inf
+        own = np.asarray(scores[requests.block.rows], np.float64)
+        if not -_LARGEST_SCORE < own.min() <= own.max() < _LARGEST_SCORE:
             self._check(own, requests)
-        own.setflags(write=False)
-        return Ranker(requests, own, self.explore)
+            own = np.where(own > -np.inf, np.clip(own, -_LARGEST_SCORE, _LARGEST_SCORE), -np.inf)
+        if self.temperature != 1:
+            own = own / self.temperature
+        return Ranker(requests, frozen(own), self.explore)
 
     def _check(self, scores: Floats, requests: Requests) -> None:
         locate, first = requests.log.rows.locator(str(self.column)), requests.block.rows.start
-        if scores.max() == np.inf:
-            raise InputError(f"{locate(first + int(scores.argmax()))}: a score cannot be infinite.")
+        if len(infinite := np.flatnonzero(scores == np.inf)):
+            raise InputError(f"{locate(first + int(infinite[0]))}: a score cannot be infinite.")
         scored = np.add.reduceat(scores > -np.inf, requests.block.starts[:-1], dtype=np.int64)
         if self.role == "target" and (too_few := scored < requests.lengths).any():
             request = int(too_few.argmax())

@@ -8,7 +8,7 @@ import numpy as np
 
 from offpolicy.kernels.lists import draws
 from offpolicy.kernels.lists.greedy import greedy_places
-from offpolicy.kernels.lists.moves import add_standardized, move_weights
+from offpolicy.kernels.lists.moves import KINDS, add_standardized, move_weights
 from offpolicy.kernels.lists.race import race
 from offpolicy.policies.lists.requests import Requests
 from offpolicy.support.arrays import Array, Flags, Floats, Ints, frozen
@@ -16,6 +16,8 @@ from offpolicy.support.errors import InputError
 
 # exp(−x) is a float up to the first. A gap of the second between two scores decides their order.
 _WIDEST_RANGE, _DECISIVE_GAP = 690.0, 40.0
+# No log shows a candidate with this share of the weight of one that was drawn.
+_NEVER = 1e-12
 
 
 class Drawn(NamedTuple):
@@ -96,20 +98,32 @@ class Ranker:
     def draw(self, seed: int, behavior: "Ranker | None") -> Drawn:
         shape = self.requests.filled.shape
         found = Drawn(np.full(shape, -1), np.zeros((*shape, shape[1])), np.zeros(shape))
-        offered, uniforms = (behavior or self).scores, self.requests.uniforms(seed)
+        offered, uniforms = (behavior or self)._offered(), self.requests.uniforms(seed)
         draws.draw_lists(*self._arguments, uniforms, offered, self._scratch(), *found)
         return found
 
     def moves_toward(self, target: "Ranker", drawn: Drawn) -> tuple[Floats, Floats]:
         """The `moves` and `open_moves` of `move_weights`. Appeal is by both policies' scores."""
-        (count, slots), appeal = self.requests.filled.shape, np.zeros(len(self.scores))
-        for each in (self, target):
-            add_standardized(each.scores, self.requests.block.starts, appeal)
-        found = np.zeros((3, 2, count, slots)), np.zeros((2, count))
+        (count, slots), standing = self.requests.filled.shape, np.zeros(len(self.scores))
+        add_standardized(target.scores, self.requests.block.starts, standing)
+        appeal = standing.copy()
+        add_standardized(self.scores, self.requests.block.starts, appeal)
+        found = np.zeros((len(KINDS), 2, count, slots)), np.zeros((2, count))
         most = self.requests.block.lengths.max()
-        scratch = np.empty((2, most)), np.empty(slots), np.empty((3, 2, slots))
-        move_weights(*self._arguments, drawn.chances, drawn.outside, appeal, *scratch, *found)
+        scratch = np.empty((2, most)), np.empty(slots), np.empty((len(KINDS), 2, slots))
+        move_weights(
+            *self._arguments, drawn.chances, drawn.outside, appeal, standing, *scratch, *found
+        )
         return found
+
+    def _offered(self) -> Floats:
+        """The scores, without those so far below all that were shown as never to be drawn."""
+        if self.explore != draws.PROPORTIONAL or self.values.min() > _NEVER:
+            return self.scores
+        requests = self.requests
+        least = self.values[requests.shown].min(axis=1, where=requests.filled, initial=1.0)
+        is_buried = self.values < _NEVER * np.repeat(least, requests.block.lengths)
+        return frozen(np.where(is_buried, -np.inf, self.scores))
 
     @property
     def _arguments(self) -> tuple[Floats, float, Ints, Ints, Ints]:

@@ -4,14 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from offpolicy.kernels.lists.moves import BY_APPEAL, REPLACING, TRADING
+from offpolicy.kernels.lists.moves import KINDS, REPLACING, TRADING
 from offpolicy.policies.lists.forms import SLOT
 from offpolicy.scoring.lists.scored import ScoredLists
 from offpolicy.support.arrays import Floats
 
 # Products of the slots' ratios, for logs without scores. Their mean is 0 only if slots are drawn
 # apart, so a reward is compared with the target's in its slot, and not with the logged one.
-BY_RATIOS = BY_APPEAL + 1
+BY_RATIOS = len(KINDS)
 
 
 class Moves(NamedTuple):
