@@ -254,6 +254,57 @@ def test_the_position_as_a_feature_changes_nothing():
     assert ours.value == theirs.value
 
 
+def test_a_request_level_leak_is_set_aside():
+    frame, value = world(independent)
+    frame = frame.with_columns(stay=pl.col("reward").sum().over("request"))
+    result = op.evaluate(frame, *POLICIES, features="x,stay")
+    assert covers(result, value)
+    assert "recorded after" in result.reasons[0]
+
+
+def test_empty_lists_do_not_stand_for_the_rest():
+    frame, value = world(independent, candidates=20)
+    is_kept = pl.when(pl.col("request") % 20 > 0)
+    result = op.evaluate(frame.with_columns(is_kept.then(pl.col("position", "reward"))), *POLICIES)
+    assert result.value == pytest.approx(0.95 * value, abs=0.08)
+    assert "slots do not affect one another" in result.basis
+
+
+def test_lists_that_are_cut_at_a_click_are_unreliable():
+    frame = world(independent, 1000)[0]
+    first_click = pl.col("position").filter(pl.col("reward") > 0).min().over("request")
+    is_seen = pl.when(pl.col("position") <= first_click.fill_null(9))
+    cut = frame.with_columns(is_seen.then(pl.col("position", "reward")))
+    assert "Lists end where they earn" in op.evaluate(cut, "softmax:new", POLICIES[1]).reasons[0]
+    assert not op.audit(cut, POLICIES[1]).passed
+
+
+def test_an_effect_of_the_whole_list_leaves_no_assumption():
+    def glutted(appeal):
+        return independent(appeal) * np.where((appeal > 0.22).all(axis=1, keepdims=True), 0.2, 1)
+
+    frame, value = world(glutted)
+    result = op.evaluate(frame, *POLICIES)
+    assert result.verdict == "unreliable"
+    assert covers(result, value)
+
+
+def test_the_least_float_marks_a_candidate_as_last():
+    frame = world(cascade, 2000)[0]
+    ours, theirs = (
+        op.evaluate(
+            frame.with_columns(new=pl.when(pl.col("x") < -1).then(low).otherwise("new")), *POLICIES
+        )
+        for low in (np.finfo(float).min, -1e9)
+    )
+    assert ours.value == pytest.approx(theirs.value, abs=0.02)
+
+
+def test_scores_need_the_candidates_that_were_not_shown():
+    with pytest.raises(op.InputError, match="needs every candidate"):
+        op.evaluate(slot_rows(world(independent, 500)[0]), "top:new")
+
+
 def test_engines_and_row_orders_agree(monkeypatch, tmp_path):
     monkeypatch.setattr(sources, "BATCH_ROWS", 4000)
     frame = world(cascade, 1500)[0].with_columns(

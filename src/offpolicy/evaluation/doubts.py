@@ -72,7 +72,11 @@ def fitted_headline_doubts(answer: Answer) -> Iterator[Doubt]:
 
 
 def sampling_doubts(
-    answer: Answer, signs: Diagnostics, influential: Sequence[Influential], options: Options
+    answer: Answer,
+    signs: Diagnostics,
+    influential: Sequence[Influential],
+    options: Options,
+    noun: str,
 ) -> Iterator[Doubt]:
     """From the weights, the rewards, the clusters and the endings."""
     estimates, sums = answer.estimates, answer.estimates.sums
@@ -92,15 +96,13 @@ def sampling_doubts(
         length = endings.steps / endings.episodes
         move = verdict.advice_to_move(signs.ess, endings.episodes, length)
         needed = episodes_for_enough_ess(sums)
-        yield from verdict.weight_doubts(
-            signs, endings.episodes, needed, influential, "episode", move
-        )
+        yield from verdict.weight_doubts(signs, endings.episodes, needed, influential, noun, move)
     missing = unseen.missing if harmless and estimates.own is None else signs.missing_share
     yield from mean_weight_doubts(
         sums.totals, signs, missing, bootstrap.units, bootstrap.test_stretch
     )
     tails = replace(estimates.heavy_tails, terms=()) if harmless else estimates.heavy_tails
-    yield from tails.doubts("episode", "returns", _FOR_HEAVY_RETURNS)
+    yield from tails.doubts(noun, "returns", _FOR_HEAVY_RETURNS)
     if answer.allowance.unbounded and is_constant(answer.allowance.likely):
         yield Doubt(
             True,
@@ -109,7 +111,7 @@ def sampling_doubts(
         )
     elif not harmless and signs.ess >= verdict.ESS.grave:
         bounded = options.return_range is not None
-        yield from verdict.carrier_doubts(signs, endings.episodes, "episode", bounded)
+        yield from verdict.carrier_doubts(signs, endings.episodes, noun, bounded)
     yield from verdict.cluster_doubts(signs, bootstrap.units)
     yield from verdict.unfinished_doubts(endings.unfinished, answer.allowance.unfinished.share)
 
@@ -233,7 +235,8 @@ def _no_estimate(sums: ResampledSums) -> Doubt:
     return Doubt(
         True,
         "No logged episode does what the target would do, so there is no estimate. Check that "
-        "the target spells actions as the log does, or log a policy that tries its actions.",
+        "the target spells actions as the log does, or log a policy that tries its actions. If "
+        "they are amounts, such as prices, and the probabilities are densities, pass --density.",
     )
 
 

@@ -15,6 +15,7 @@ from offpolicy.evaluation.leaning import NO_TRUST
 from offpolicy.evaluation.main_pass import CaseSums
 from offpolicy.evaluation.options import Options
 from offpolicy.evaluation.records import Estimate, Evaluation, ModelAnswer, Provenance
+from offpolicy.printing.words import unit
 from offpolicy.sums.endings import ENDINGS
 from offpolicy.sums.returns import RETURNS
 from offpolicy.support.errors import counted
@@ -58,8 +59,11 @@ def judged(answer: Answer, case: CaseSums, options: Options, origin: Provenance)
     elif answer.estimator.uses_features:
         found += doubts.fitted_headline_doubts(answer)
     elif case.has_ratios:
-        of_sampling = [*doubts.sampling_doubts(answer, signs, influential, options)]
-        found += doubts.with_mean_range_advice(of_sampling, answer, signs, options)
+        noun = unit(origin.columns)
+        of_sampling = [*doubts.sampling_doubts(answer, signs, influential, options, noun)]
+        if "request" not in origin.columns:
+            of_sampling = doubts.with_mean_range_advice(of_sampling, answer, signs, options)
+        found += of_sampling
         found += doubts.model_doubts(answer, options)
         if of_sampling and item_weights and answer.leaning and answer.leaning.kind == "item":
             found += item_trust.untested_doubts(item_weights, answer.leaning)

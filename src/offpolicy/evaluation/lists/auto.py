@@ -98,6 +98,14 @@ def _by_assumption(estimates: ListEstimates, has_model: bool, slots: str) -> Lis
         choice = model_choice(estimates)
         finding = f"{interplay.finding} " if interplay.is_found else ""
         basis = f"{_why(estimates)}. {finding}{choice.basis}"
+        if any(doubt.grave for doubt in choice.doubts) and lists.has(WHOLE_LIST):
+            whole = estimates.band(lists.steadied(WHOLE_LIST), WHOLE_LIST)
+            basis = (
+                f"{finding}The log bears out no assumption, so the interval is from whole lists."
+            )
+            return ListChoice(
+                whole.moved_to(float(steady[0])), WHOLE_LIST, basis, choice.doubts[1:]
+            )
         return replace(choice, band=_at(choice.band, steady), basis=basis)
     series = lists.steadied(weighting)
     if has_model and weighting == slots and not is_suspect(estimates):

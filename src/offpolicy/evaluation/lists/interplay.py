@@ -13,7 +13,7 @@ from offpolicy.diagnostics.verdict import Doubt, Thresholds
 from offpolicy.estimators.list_formulas import Series
 from offpolicy.estimators.lists import list_estimator
 from offpolicy.evaluation.lists.estimates import ListEstimates
-from offpolicy.kernels.lists.moves import BY_APPEAL, NEAR_TARGET, REPLACING, TRADING
+from offpolicy.kernels.lists.moves import BY_APPEAL, BY_ORDER, NEAR_TARGET, REPLACING, TRADING
 from offpolicy.scoring.lists.moves import BY_RATIOS
 from offpolicy.scoring.lists.names import (
     CASCADE,
@@ -25,7 +25,7 @@ from offpolicy.scoring.lists.names import (
 from offpolicy.sums.lists import REWARD
 from offpolicy.support.arrays import divide
 
-# In standard errors. Over four tests, the first doubts about one sound log in fifty.
+# In standard errors. Over five tests, the first doubts about one sound log in forty.
 EVIDENCE = Thresholds(2.8, 3.8)
 # A test's own standard error can be believed from this many requests in effect.
 _LEAST_HITS = 50
@@ -72,8 +72,8 @@ class Interplay:
     def errors(self) -> float:
         """By the sharpest test."""
         tests = [self.effect]
-        if self._has_appeal:
-            tests.append(self.estimates.lists.moved(NEAR_TARGET, self._only_below, self.stream))
+        for kind in (NEAR_TARGET, BY_ORDER) if self._has_appeal else ():
+            tests.append(self.estimates.lists.moved(kind, self._only_below, self.stream))
         return max(*(abs(self.estimates.errors(each)) for each in tests), *self._by_appeal)
 
     @property

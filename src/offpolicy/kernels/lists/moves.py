@@ -11,6 +11,7 @@ item alone. Those for the slots below k also spare all above it.
   These vary far less, so they make the sharper test, but they do not measure the target's bias.
 - *Near the target:* the same by a candidate's standing with the target alone, and weighted toward
   lists whose other items stand high too. Some effects show only once several such items meet.
+- *By order:* whether two slots are in the target's order, less the mean of that over their trade.
 
 The behavior must be able to draw any of its candidates in any slot.
 """
@@ -29,7 +30,7 @@ from offpolicy.kernels.lists.draws import (
 )
 from offpolicy.support.arrays import Floats, Ints
 
-KINDS = REPLACING, TRADING, BY_APPEAL, NEAR_TARGET = range(4)
+KINDS = REPLACING, TRADING, BY_APPEAL, NEAR_TARGET, BY_ORDER = range(5)
 # NEAR_TARGET weights a move by exp(this × the other slots' mean standing). More looks nearer to the
 # target, through fewer lists.
 _TILT = 2.0
@@ -95,6 +96,10 @@ def move_weights(
                 weight = (chances[request, i, i] + chances[request, j, j]) * traded - away
                 tally[TRADING, _BEGIN, i] += weight
                 tally[TRADING, _SPOIL, j] += weight
+                lead = standing[shown[request, i]] - own_standing
+                in_order = np.sign(lead) * traded / (1 + traded)
+                tally[BY_ORDER, _BEGIN, i] += in_order
+                tally[BY_ORDER, _SPOIL, j] += in_order
                 # A trade changes what is above the slots between the two.
                 gain = (appeal[shown[request, i]] - own_appeal) * traded / ((1 + traded) * slots)
                 for k in range(i + 1, j):
