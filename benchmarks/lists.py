@@ -34,7 +34,9 @@ def candidate_rows(shown, rewards=0.0, **scores):
 
 
 def agreement():
-    (feedback, old, new, theirs), _ = ask("obp_slates", requests=500, candidates=7, slots=4, seed=1)
+    (feedback, old, new, theirs), _ = ask(
+        "peer_lists.obp_slates", requests=500, candidates=7, slots=4, seed=1
+    )
     shown, rewards = (feedback[key].reshape(-1, 4) for key in ("action", "reward"))
     frame = candidate_rows(shown, rewards, old=old, new=new)
     for source, ours in (
@@ -46,7 +48,9 @@ def agreement():
 
     rng = np.random.default_rng(1)
     (behavior, target), outcome = rng.uniform(0.1, 1, (2, 5000, 3)), rng.normal(size=5000)
-    value, _ = ask("vw_pseudo_inverse", behavior=behavior, target=target, outcome=outcome)
+    value, _ = ask(
+        "peer_lists.vw_pseudo_inverse", behavior=behavior, target=target, outcome=outcome
+    )
     cells = pl.DataFrame({"slot_prob": behavior, "target_slot_prob": target, "outcome": outcome})
     ours = op.evaluate(cells, estimators="pseudo_inverse")
     yield "vw-estimators' pseudo-inverse", f"{abs(ours.value - value):.0e}"
@@ -63,7 +67,9 @@ def probabilities():
     for candidates, slots, for_obp in ((5, 2, 2000), (10, 3, 1000), (12, 4, 100), (20, 5, 2)):
         scores = rng.normal(size=(20_000, candidates))
         shown = np.argsort(-scores - rng.gumbel(size=scores.shape))[:, :slots]
-        theirs, time = ask("obp_slot_probabilities", scores=scores[:for_obp], shown=shown[:for_obp])
+        theirs, time = ask(
+            "peer_lists.obp_slot_probabilities", scores=scores[:for_obp], shown=shown[:for_obp]
+        )
         ours = partial(slot_probabilities, op.read_log(candidate_rows(shown, score=scores)))
         each, gap = best_time(ours) / len(scores), np.abs(ours()[:for_obp].ravel() - theirs).max()
         yield (

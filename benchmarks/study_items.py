@@ -11,8 +11,8 @@ from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
-import item_peer
 import numpy as np
+import peer_items
 import peers
 from study_item_worlds import ASIDE, FEATURES, ITEMS, WORLDS
 
@@ -80,7 +80,9 @@ def marginalized(world, logs):
 
     user, action, reward = (start[name].to_numpy() for name in ("row_of_table", "action", "reward"))
     given = {"action": action, "reward": reward, "labels": labels, "chances": chances}
-    theirs = item_peer.ask("marginalized", behavior=behavior[user], target=target[user], **given)
+    theirs, _ = peers.ask(
+        "peer_items.marginalized", behavior=behavior[user], target=target[user], **given
+    )
     np.testing.assert_allclose(theirs, by_formula(start), rtol=1e-9)
     return np.array([*map(by_formula, logs)])
 
@@ -169,10 +171,10 @@ def on_obp_logs(worlds, count, rows=3000):
         for name, settings in worlds.items():
             truths, theirs, with_chances, without = [], [], [], []
             for seed in range(100, 100 + count):
-                log, best, truth, found = item_peer.ask(
-                    "synthetic", seed=seed, rows=rows, **settings
+                (log, best, truth, found), _ = peers.ask(
+                    "peer_items.synthetic", seed=seed, rows=rows, **settings
                 )
-                target = item_peer.epsilon_greedy(best)[:, :, None]
+                target = peer_items.epsilon_greedy(best)[:, :, None]
                 options = {"columns": {"item_features": "action_embed_*"}, "features": "context_*"}
                 with_chances.append(light(op.evaluate(log, target, **options)))
                 without.append(light(op.evaluate(log | {"p_e_a": None}, target, **options)))

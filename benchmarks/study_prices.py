@@ -15,7 +15,7 @@ import lightgbm
 import numpy as np
 import peer_kernels
 import polars as pl
-from peers import best_time, print_table
+from peers import ask, best_time, print_table
 from scipy.stats import gmean, norm
 from study_price_worlds import AROUND_LIST, ASIDE, FEATURES, TUNED, World, bought, sales
 
@@ -47,8 +47,10 @@ def modelled(log, features):
 
 
 def by_obp(log, q, bandwidths):
-    columns = (log[name].to_numpy() for name in ("reward", "action", "behavior_prob", "new"))
-    return np.array(peer_kernels.estimates(*columns, q, bandwidths))
+    names = {"reward": "reward", "action": "action", "density": "behavior_prob", "target": "new"}
+    given = {name: log[column].to_list() for name, column in names.items()}
+    found, _ = ask("peer_kernels.estimates", **given, q=q.tolist(), bandwidths=bandwidths.tolist())
+    return np.array(found)
 
 
 def best_of_obp(world, logs, features):

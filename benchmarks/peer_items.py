@@ -1,21 +1,12 @@
-"""obp's marginalized estimator and its synthetic logs, run by the peers' Python."""
-
-import os
-import pickle
-import subprocess
-import sys
-import warnings
-from functools import cache
-from pathlib import Path
+"""Jobs for `peer_server.py`: obp's marginalized estimator, and its synthetic logs."""
 
 import numpy as np
-
-HERE = Path(__file__).parent
 
 
 def marginalized(action, reward, labels, behavior, target, chances):
     """With the true chances of the labels: the ordinary estimate and the self-normalized one."""
-    return _estimates(action, reward, labels, behavior[..., None], target[..., None], p_e_a=chances)
+    policies = behavior[..., None], target[..., None]
+    return lambda: _estimates(action, reward, labels, *policies, p_e_a=chances)
 
 
 def synthetic(seed, rows, **settings):
@@ -30,7 +21,7 @@ def synthetic(seed, rows, **settings):
     given = log["action"], log["reward"], log["action_embed"], log["pi_b"], target[:, :, None]
     found = _estimates(*given, p_e_a=log["p_e_a"])
     del log["q_x_e"]
-    return log, best, float((means * target).sum() / rows), found
+    return lambda: (log, best, float((means * target).sum() / rows), found)
 
 
 def epsilon_greedy(best, items=5000, share=0.05):
@@ -54,26 +45,3 @@ def _estimates(action, reward, labels, behavior, target, **known):
         )
         for kind in kinds
     ]
-
-
-@cache
-def _server():
-    python = os.environ.get("OFFPOLICY_PEERS", HERE / ".envs/peers/bin/python")
-    if not Path(python).exists():
-        raise SystemExit("The peers are not installed. Run: make peers")
-    return subprocess.Popen([python, __file__], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-
-
-def ask(job, **arguments):
-    pickle.dump((job, arguments), _server().stdin, protocol=4)
-    _server().stdin.flush()
-    return pickle.load(_server().stdout)
-
-
-if __name__ == "__main__":
-    warnings.simplefilter("ignore")
-    answers, sys.stdout = sys.stdout.buffer, sys.stderr
-    while sys.stdin.buffer.peek(1):
-        job, arguments = pickle.load(sys.stdin.buffer)
-        pickle.dump(globals()[job](**arguments), answers, protocol=4)
-        answers.flush()
