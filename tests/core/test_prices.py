@@ -254,3 +254,47 @@ def test_the_command(tmp_path):
     found = json.loads(CliRunner().invoke(main, [*command, "--json"]).stdout)
     assert found["bandwidth"] == found["run"]["bandwidth"] == 0.3
     assert found["value"] == approx(evaluate(LOG, "choice:new", bandwidth=0.3).value)
+
+
+def evenly_priced(rng, low, high, rows=20_000):
+    return rng.uniform(low, high, rows).round(2), np.broadcast_to(1 / (high - low), rows)
+
+
+def test_a_price_just_under_a_round_number_gets_its_step():
+    rng = np.random.default_rng(0)
+    price, density = evenly_priced(rng, 5, 15)
+    bought = rng.random(len(price)) < 1.2 - 0.07 * np.floor(price)
+    log = {"action": price, "behavior_prob": density, "reward": price * bought}
+    for target in (9.99, 10.0):
+        result = op.evaluate(log, f"always:{target}", density=True)
+        assert result.value == pytest.approx(target * (1.2 - 0.07 * int(target)), abs=0.2)
+
+
+def test_a_few_rows_whose_range_is_too_short_to_hold_the_target_are_outside():
+    rng = np.random.default_rng(0)
+    is_special = rng.random(5000) < 0.04
+    price, density = evenly_priced(rng, 10, np.where(is_special, 15, 30), 5000)
+    log = {"action": price, "behavior_prob": density, "reward": rng.normal(10 * is_special)}
+    result = op.evaluate(log, "always:22", density=True)
+    assert result.diagnostics.unsupported == pytest.approx(is_special.mean())
+    assert result.verdict == "uncertain"
+
+
+def test_a_peaked_density_is_not_taken_for_a_short_range():
+    rng = np.random.default_rng(0)
+    bid = rng.exponential(size=5000)
+    log = {"action": bid, "behavior_prob": np.exp(-bid), "reward": rng.normal(bid)}
+    assert op.evaluate(log, "always:2", density=True).diagnostics.unsupported == 0
+
+
+def test_targets_that_act_alike_share_their_bias():
+    rng = np.random.default_rng(0)
+    price, density = evenly_priced(rng, 10, 30, 5000)
+    log = {
+        "action": price,
+        "behavior_prob": density,
+        "reward": rng.normal(price),
+        "same": 0 * price + 22,
+    }
+    result = op.compare(log, ["always:22", "choice:same"], density=True)
+    assert result.differences[0].interval == pytest.approx((0, 0), abs=1e-9)

@@ -35,7 +35,7 @@ def unreached_share(sums: GapSums, exploration: float, *, clustered: bool) -> fl
     of_all = sums.inward[0].sum(axis=1)
     if not (heavy := _typical_weight(of_all[0], of_all[1], widest)):
         return 1.0
-    shares = [0.0]
+    shares = [_too_far(sums, widest, heavy)]
     for counts, (weight, squares, _) in zip(sums.fringe_counts, sums.inward, strict=True):
         if counts.any():
             own = _typical_weight(weight.sum(axis=0), squares.sum(axis=0), widest)
@@ -44,6 +44,16 @@ def unreached_share(sums: GapSums, exploration: float, *, clustered: bool) -> fl
             shortfall = min(_shortfall(each, counts, variances, clustered) for each in windows)
             shares.append(shortfall * float(counts.sum() / sums.fringe_counts[0].sum()))
     return max(shares)
+
+
+def _too_far(sums: GapSums, widest: int, heavy: float) -> float:
+    """A small share that no window could show. A density with a peak puts supported rows too far
+    as well, but then many, so that the weights beside the target rule the share out."""
+    count = sums.inside[0].sum()
+    windows = _windows(sums.inward[0, 0].sum(axis=0), np.array([widest]))
+    shortfall = 1 - max(each[0] for each in windows) / EDGES[widest] / count
+    share, error = sums.too_far / count, np.sqrt(heavy / EDGES[widest] / count)
+    return 0.0 if share - shortfall > _CHANCE * error else float(share)
 
 
 def _typical_weight(weight: Floats, squares: Floats, widest: int) -> float:

@@ -59,10 +59,12 @@ class _Fit:
     curve: Curve
 
     @staticmethod
-    def of(sums: GapSums, clustered: bool) -> "_Fit | None":
+    def of(sums: GapSums, clustered: bool, is_just_under_round: bool) -> "_Fit | None":
         if (points := Points.of(sums, clustered=clustered)) is None:
             return None
-        return _Fit(points, Curve.fit(points.gaps, points.values, points.variances))
+        return _Fit(
+            points, Curve.fit(points.gaps, points.values, points.variances, is_just_under_round)
+        )
 
     def best_bandwidth(self) -> float:
         """That at which a kernel on the rewards themselves has the least mean square error."""
@@ -97,7 +99,6 @@ class CorrectedKernel:
     fit: _Fit | None
     has_own_ranges: bool
     """Some targets lie within the range of the whole log, and outside that of their own row."""
-    target: str
     gives_q: bool
     has_leaked: bool
     drops_features: bool = False
@@ -108,12 +109,11 @@ class CorrectedKernel:
         gatherer: Gatherer,
         sums: GapSums,
         given: float | None,
-        target: str,
         *,
         clustered: bool,
         gives_q: bool,
     ) -> "CorrectedKernel":
-        fit, scale = _Fit.of(sums, clustered), gatherer.scale
+        fit, scale = _Fit.of(sums, clustered, gatherer.is_just_under_round), gatherer.scale
         bandwidth = given or scale.unit * (fit.best_bandwidth() if fit else scale.exploration)
         kernel = Kernel(np.array([bandwidth]), gatherer.extent, is_given=given is not None)
         unreached = unreached_share(sums, scale.exploration, clustered=clustered)
@@ -126,9 +126,8 @@ class CorrectedKernel:
             unsupported,
             fit,
             unreached > 0,
-            target,
             gives_q,
-            context_has_leaked(sums),
+            not unreached and context_has_leaked(sums),
         )
 
     @property
@@ -175,9 +174,13 @@ class CorrectedKernel:
         influence += (levels - level * count) / count.sum()
         influence -= influence.sum() * count / count.sum()
         value = level + weights @ points.values
-        bias = fit.possible_bias(bandwidth)
-        samples = value + bootstrap.totals(influence) + bias * bootstrap.normal(self.target)
         center, spread = self.gatherer.center, self.gatherer.spread
+        of_steps = (each.error / spread for each in self.gatherer.steps)
+        bias = math.hypot(fit.possible_bias(bandwidth), *of_steps)
+        # Targets that act alike share their bias, so it cancels in their difference.
+        likeness = self.gatherer.likeness
+        draws = likeness @ [bootstrap.normal(f"bias {each}") for each in range(len(likeness))]
+        samples = value + bootstrap.totals(influence) + bias * draws
         heaviest = _HEAVIEST * np.abs(weights / points.rows).max() * self.inside[0].sum()
         unseen = Unseen(
             np.minimum(bootstrap.pseudo_share_of(heaviest), bootstrap.unseen.pseudo), 0.0

@@ -77,7 +77,6 @@ class SmoothingPass:
                     gatherers[key._replace(segment=None)],
                     sums,
                     self.plan.options.bandwidth,
-                    key.target,
                     clustered=self._sample.log.clustered,
                     gives_q=self._needs_own_q,
                 )

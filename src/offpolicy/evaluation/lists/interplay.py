@@ -32,6 +32,9 @@ _LEAST_HITS = 50
 # Standard deviations of what no test bounds: of a lift under an assumption that cannot be tested,
 # and of a correction that is right only to the first order.
 _UNTESTED_SHARE, _HIGHER_ORDER_SHARE = 0.2, 0.35
+# Moves have skewed weights, and fall a little short of the bias. Without this, weak effects are
+# covered in about 92% of logs.
+_MOVES_STRETCH = 1.15
 # A test is too weak if this many standard errors pass this share of the lift. A lift counts as at
 # least the last share of the logged value.
 _NOTICED_ERRORS, _MISSED_SHARE, _LEAST_LIFT = 2.0, 0.5, 0.1
@@ -102,7 +105,10 @@ class Interplay:
             size = _UNTESTED_SHARE * lift
         elif self._is_first_order and self.is_found:
             size = _HIGHER_ORDER_SHARE * float(self.effect[0])
-        return self.effect + lists.noise("interplay", size)
+        effect = self.effect
+        if self._is_first_order:
+            effect = effect[0] + _MOVES_STRETCH * (effect - effect[0])
+        return effect + lists.noise("interplay", size)
 
     def doubts(self, *, is_corrected: bool) -> Iterator[Doubt]:
         """`is_corrected` is whether the value has the effect added to it."""

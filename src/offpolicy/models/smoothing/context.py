@@ -22,6 +22,7 @@ from offpolicy.models.fitted.decisions import StateCode
 from offpolicy.models.learners import Inputs, Predict, regress
 from offpolicy.models.row_weights import row_weights
 from offpolicy.models.smoothing.gaps import GapScale, amounts_of
+from offpolicy.models.smoothing.round_steps import RoundSteps, fit_round_steps, periods_within
 from offpolicy.scoring.groups import groups
 from offpolicy.scoring.scored_log import ScoredLog
 from offpolicy.support.arrays import Array, Floats
@@ -118,6 +119,18 @@ class ContextModel:
         with one_blas_thread():
             fits = tuple(over_folds(fit_fold, folds, learner))
         return ContextModel(scale, basis, FoldMap.of_groups(group, seed), fits)
+
+    def round_steps(self, sample: ScoredLog) -> tuple[RoundSteps, ...]:
+        log, (logged, target) = sample.log, amounts_of(sample)
+        units = self.scale.units(target)
+        gaps = ((logged - target) / units).clip(-_FARTHEST_GAP, _FARTHEST_GAP)
+        spread = self.scale.exploration * float(np.median(units))
+        if not (periods := periods_within(logged, spread)):
+            return ()
+        left = sample.reward - self.explained(sample).at_logged
+        smooth = np.column_stack([_curves(gaps, _GAP_KNOTS[::2]), logged - logged.mean()])
+        group = groups(log, log.block(), self.folds.seed)
+        return fit_round_steps(periods, logged, target, left, smooth, row_weights(log), group)
 
     def usual_sizes(self, sample: ScoredLog, shares: Floats) -> list[float]:
         """Quantiles of the usual gap's size."""

@@ -25,6 +25,8 @@ _KINK_ANYWHERE = 0.12
 # By how far the kink is rounded off, as it is where the target misses it a little in each row.
 _KINKS_AT_TARGET = {0.0: 0.03, 0.04: 0.02, 0.08: 0.02, 0.15: 0.02, 0.3: 0.02}
 _JUMP_ANYWHERE, _JUMP_AT_TARGET = 0.08, 0.02
+# That of a jump just above a target such as 19.99.
+_JUMP_AT_ROUND = 0.35
 # A jump may come with a change of slope, as when a bid starts to win: so many jumps for each unit.
 _TURNS = (-0.5, 0.0, 0.5)
 _PEAKS = {0.04: 0.005, 0.1: 0.01, 0.25: 0.02}
@@ -43,13 +45,15 @@ class Curve:
     """The probability of a kink, a jump or a peak."""
 
     @staticmethod
-    def fit(gaps: Floats, values: Floats, variances: Floats) -> "Curve":
+    def fit(gaps: Floats, values: Floats, variances: Floats, is_just_under_round: bool) -> "Curve":
         """From ascending gaps, and values in units of the rewards' spread."""
         points = np.append(gaps, 0.0)
         pooled = (1 / variances) / (1 / variances).sum()
         y = values - pooled @ values
         priors, shapes = map(np.array, zip(*_shapes(points), strict=True))
-        break_priors, breaks = map(np.array, zip(*_breaks(points), strict=True))
+        break_priors, breaks = map(
+            np.array, zip(*_breaks(points, is_just_under_round), strict=True)
+        )
 
         # Each shape alone. The axes are s for shapes, b for breaks, and p and q for points.
         observed = shapes[:, :-1, :-1] + np.diag(variances)
@@ -102,7 +106,7 @@ def _shapes(points: Floats) -> Iterator[tuple[float, Floats]]:
             yield prior, _LEVEL_VARIANCE + amplitude**2 * correlation
 
 
-def _breaks(points: Floats) -> Iterator[tuple[float, Floats]]:
+def _breaks(points: Floats, is_just_under_round: bool) -> Iterator[tuple[float, Floats]]:
     """Priors, and each break at the points. The first is none."""
     kinds = [(prior, np.exp(-np.square(points / width) / 2)) for width, prior in _PEAKS.items()]
     gaps = points[:-1]
@@ -114,6 +118,8 @@ def _breaks(points: Floats) -> Iterator[tuple[float, Floats]]:
             kinds += [(each, np.hypot(points, blur) / 2) for blur, each in _KINKS_AT_TARGET.items()]
             # The target may be on either side of a jump that lies between its nearest neighbors.
             prior, sides = prior + _JUMP_AT_TARGET, [points > below, points >= above]
+            if is_just_under_round:
+                prior, sides = _JUMP_AT_ROUND, [points >= above]
         jumps = [side - 0.5 + turn * np.abs(away) / 2 for side in sides for turn in _TURNS]
         kinds += [(prior / len(jumps), jump) for jump in jumps]
     yield 1 - sum(prior for prior, _ in kinds), np.zeros(len(points))

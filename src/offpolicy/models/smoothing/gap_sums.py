@@ -10,7 +10,8 @@ import numpy as np
 
 from offpolicy.models.smoothing.context import ContextModel, Explained
 from offpolicy.models.smoothing.extent import Extent
-from offpolicy.models.smoothing.gaps import GapScale, amounts_of
+from offpolicy.models.smoothing.gaps import GapScale, amounts_of, sketch
+from offpolicy.models.smoothing.round_steps import RoundSteps, is_just_under_round
 from offpolicy.scoring.groups import GROUPS
 from offpolicy.scoring.kernel import draws_of
 from offpolicy.scoring.scored_log import ScoredLog, Units
@@ -27,6 +28,8 @@ _LARGEST_LOG_WEIGHT = 60.0
 # Support is also tested in these shares of the rows, where the behavior is expected to act farthest
 # from the target. A few rows that are outside stand out there, and not among all.
 _FRINGES = np.array([0.25, 0.08, 0.025])
+# Rounded densities put a row at the far end of its range up to this many times too far.
+_TOO_FAR = 1.03
 _GOLDEN = (np.sqrt(5) - 1) / 2
 
 
@@ -39,6 +42,9 @@ class GapSums:
 
     count: float
     """Σs."""
+    too_far: float
+    """Σs of the rows whose action is farther from the target than 1 / its density. If it was drawn
+    evenly from a range, that range is too short to hold the target."""
     inside: Floats
     """[2, group]: Σs, and Σs·g0."""
     by_group: Floats
@@ -72,6 +78,10 @@ class Gatherer:
     center. Where few buy, that is about the mean reward, on whose scale a curve varies."""
     fringes: tuple[float, ...]
     """Sets of rows, each by the least size of their usual gap."""
+    steps: tuple[RoundSteps, ...]
+    is_just_under_round: bool
+    likeness: Floats
+    """A unit vector. Its product with another target's is near 1 if their actions are alike."""
 
     @staticmethod
     def of(
@@ -80,13 +90,31 @@ class Gatherer:
         reward = np.asarray(sample.reward, np.float64)
         spread = float(np.abs(reward - np.median(reward)).mean()) or 1.0
         fringes = [] if context is None else context.usual_sizes(sample, 1 - _FRINGES)
-        return Gatherer(scale, extent, context, float(reward.mean()), spread, (0.0, *fringes))
+        steps, target = (
+            () if context is None else context.round_steps(sample),
+            amounts_of(sample)[1],
+        )
+        return Gatherer(
+            scale,
+            extent,
+            context,
+            float(reward.mean()),
+            spread,
+            (0.0, *fringes),
+            steps,
+            is_just_under_round(target),
+            sketch(target, float(np.ptp(amounts_of(sample)[0]))),
+        )
 
     def explained(self, scored: ScoredLog) -> Explained:
-        if self.context is not None:
-            return self.context.explained(scored)
-        center = np.full(scored.log.steps, self.center)
-        return Explained(center, center, np.zeros(scored.log.steps))
+        if self.context is None:
+            center = np.full(scored.log.steps, self.center)
+            return Explained(center, center, np.zeros(scored.log.steps))
+        at_target, at_logged, usual_gap = self.context.explained(scored)
+        logged, target = amounts_of(scored)
+        for steps in self.steps:
+            at_target, at_logged = at_target + steps.at(target), at_logged + steps.at(logged)
+        return Explained(at_target, at_logged, usual_gap)
 
     def sums(self, scored: ScoredLog) -> GapSums:
         explained, (logged, target) = self.explained(scored), amounts_of(scored)
@@ -103,7 +131,7 @@ class Gatherer:
             reward = (scored.reward[rows] - np.float64(self.center)) / self.spread
             y = (scored.reward[rows] - explained.at_logged[rows]) / self.spread
             level = (explained.at_target[rows] - self.center) / self.spread
-            bins = _bins(gaps)
+            bins, distances = _bins(gaps), np.abs(gaps) - self.extent.resolution[0] / unit
             # Rounded actions are spread out again, or a narrow bin would hold all of them or none.
             if resolution := self.extent.resolution[0]:
                 offsets = numbers(np.r_[rows]) * _GOLDEN % 1 - 0.5
@@ -124,6 +152,10 @@ class Gatherer:
             by_square = by_y * y
             return GapSums(
                 float(units.sample_weight.sum()),
+                float(
+                    within
+                    @ (distances > _TOO_FAR * np.exp(log_weights.clip(max=_LARGEST_LOG_WEIGHT)))
+                ),
                 np.array([sum_by(group, each, GROUPS) for each in (within, within * level)]),
                 _by_group(group, bins, weights, weights * y, weights * level),
                 _by_bin(bins, squared, by_y, by_square, by_square * y, by_square * y * y),

@@ -11,6 +11,8 @@ from offpolicy.support.arrays import Floats
 
 # The share of values in each tail that has no say in a scale.
 _TAIL = 0.01
+# Actions are close within this share of the logged range. More waves and rows measure that better.
+_CLOSE, _WAVES, _SKETCHED_ROWS = 0.01, 24, 2000
 # A normal density's entropy, less the logarithm of its standard deviation.
 _NORMAL_ENTROPY = math.log(2 * math.pi * math.e) / 2
 
@@ -53,6 +55,15 @@ class GapScale:
 def amounts_of(scored: ScoredLog) -> tuple[Floats, Floats]:
     """Each row's logged action and the target's, where both are one number."""
     return scored.log.action_vectors[:, 0], draws_of(scored.target)[:, 0, 0]
+
+
+def sketch(target: Floats, span: float) -> Floats:
+    """Random waves, summed over some rows, as a unit vector. The product of two targets' is about
+    the share of those rows in which their actions are close. `span` is that of the logged ones."""
+    rng, some = np.random.default_rng(0), target[:_SKETCHED_ROWS, None] / (_CLOSE * span or 1.0)
+    phases = rng.uniform(0, 2 * np.pi, (len(some), _WAVES))
+    waves = np.cos(some * rng.normal(size=phases.shape) + phases).sum(axis=0)
+    return np.asarray(waves / np.linalg.norm(waves))
 
 
 def typical_size(gaps: Floats) -> float:
