@@ -63,14 +63,17 @@ def take_pairs(states: Ints, actions: Ints, table: Floats, found: Floats) -> Non
 
 def hashed_groups(keys: Array, seed: int, groups: int) -> Ints:
     """A group for each key that looks random and depends on nothing but the key and the seed."""
-    # The finalizer of SplitMix64.
-    mixed = keys.astype(np.uint64)
-    mixed *= _GOLDEN
-    mixed += np.uint64((seed + 1) * 0xD1342543DE82EF95 % (1 << 64))
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        mixed ^= mixed >> np.uint64(shift)
-        mixed *= np.uint64(factor)
-    mixed >>= np.uint64(32)
-    mixed *= np.uint64(groups)
-    mixed >>= np.uint64(32)
-    return mixed.view(np.int64)
+    found = np.empty(len(keys), np.int64)
+    offset = np.uint64((seed + 1) * 0xD1342543DE82EF95 % (1 << 64))
+    _hash(frozen(keys, np.int64), offset, np.uint64(groups), found)
+    return found
+
+
+@kernel
+def _hash(keys: Ints, offset: np.uint64, groups: np.uint64, found: Ints) -> None:
+    """By the finalizer of SplitMix64."""
+    for place in range(len(keys)):
+        mixed = np.uint64(keys[place]) * _GOLDEN + offset
+        mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+        mixed = (mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+        found[place] = ((mixed >> np.uint64(32)) * groups) >> np.uint64(32)
