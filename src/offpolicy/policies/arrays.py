@@ -103,6 +103,11 @@ def _check_is_not_by_row(form: Any, name: str, context: Context) -> None:
     if values.dtype.kind == "f" and not is_whole(values):
         log = whole_log(context)
         if log is not None and log.steps == len(values):
+            if context.continuous_actions:
+                raise InputError(
+                    f"{name} has a number for each row. If it is the action to take, write "
+                    "op.rule(op.by_row(array)); if the density at the logged one, op.by_row(array)."
+                )
             raise InputError(
                 f"{name} sums to {values.sum():.6g}, so it is not one distribution. If it holds "
                 "the probability of each row's logged action, write op.by_row(array)."

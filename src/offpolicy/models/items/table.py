@@ -125,7 +125,7 @@ def _check_agrees(
     row_of[items[-1]] = np.arange(len(listed))
     name, shared = listed.layout.name, np.flatnonzero(row_of[items[0]] >= 0)
     if not len(shared):
-        raise InputError(f"{name} has none of the log's items. Spell them as the log does.")
+        raise InputError(f"{name} has none of the log's items. List those too, spelled alike.")
     for number, column in enumerate(code.columns):
         theirs, ours = described[-1].labels[number], described[0].labels[number][shared]
         pairs = indicators(items[-1], size).T @ indicators(theirs, len(column.known) + 1)
