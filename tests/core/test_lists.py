@@ -378,6 +378,11 @@ def test_refusals(options, message):
         )
 
 
+def test_a_list_past_the_limit_is_refused():
+    with pytest.raises(op.InputError, match="101 slots, and the limit is 100"):
+        op.evaluate(world(cascade, 2, 101, 101)[0], *POLICIES)
+
+
 def test_an_estimator_of_lists_needs_lists():
     with pytest.raises(op.InputError, match="request column, which per_slot needs"):
         op.evaluate({"reward": [1], "behavior_prob": [1], "target_prob": [1]}, estimators="iips")

@@ -24,11 +24,7 @@ from offpolicy.intervals.band import Band
 from offpolicy.intervals.differences import dissimilarity
 from offpolicy.models.lists.model import ListModel
 from offpolicy.models.lists.neighbors import ALL, OWN
-from offpolicy.scoring.lists.names import (
-    CASCADE,
-    PER_SLOT,
-    WHOLE_LIST,
-)
+from offpolicy.scoring.lists.names import CASCADE, PER_SLOT, WHOLE_LIST
 from offpolicy.support.arrays import divide
 
 # A correction counts from this many squared standard errors, and more for each factor of e by which
@@ -95,18 +91,7 @@ def _by_assumption(estimates: ListEstimates, has_model: bool, slots: str) -> Lis
         weighting = CASCADE if Interplay(estimates, CASCADE).is_borne_out else slots
     interplay = Interplay(estimates, weighting)
     if has_model and (_slots_interact(estimates, interplay) or not interplay.is_tested):
-        choice = model_choice(estimates)
-        finding = f"{interplay.finding} " if interplay.is_found else ""
-        basis = f"{_why(estimates)}. {finding}{choice.basis}"
-        if any(doubt.grave for doubt in choice.doubts) and lists.has(WHOLE_LIST):
-            whole = estimates.band(lists.steadied(WHOLE_LIST), WHOLE_LIST)
-            basis = (
-                f"{finding}The log bears out no assumption, so the interval is from whole lists."
-            )
-            return ListChoice(
-                whole.moved_to(float(steady[0])), WHOLE_LIST, basis, choice.doubts[1:]
-            )
-        return replace(choice, band=_at(choice.band, steady), basis=basis)
+        return _by_model(estimates, interplay, steady)
     series = lists.steadied(weighting)
     if has_model and weighting == slots and not is_suspect(estimates):
         series = lists.direct(OWN) + lists.normalized(slots, OWN)
@@ -118,6 +103,18 @@ def _by_assumption(estimates: ListEstimates, has_model: bool, slots: str) -> Lis
         basis += ", but for what each does to another by itself." if interplay.is_found else "."
     doubts = tuple(interplay.doubts(is_corrected=True))
     return ListChoice(_at(band, steady), weighting, basis, doubts)
+
+
+def _by_model(estimates: ListEstimates, interplay: Interplay, steady: Series) -> ListChoice:
+    choice = model_choice(estimates)
+    finding = f"{interplay.finding} " if interplay.is_found else ""
+    refutations = tuple(doubt for doubt in choice.doubts if doubt.grave)
+    if not refutations or not estimates.lists.has(WHOLE_LIST):
+        basis = f"{_why(estimates)}. {finding}{choice.basis}"
+        return replace(choice, band=_at(choice.band, steady), basis=basis)
+    band = estimates.band(estimates.lists.steadied(WHOLE_LIST), WHOLE_LIST)
+    basis = f"{finding}The log bears out no assumption, so the interval is from whole lists."
+    return ListChoice(band.moved_to(float(steady[0])), WHOLE_LIST, basis, refutations)
 
 
 def _why(estimates: ListEstimates) -> str:

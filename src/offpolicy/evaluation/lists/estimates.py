@@ -47,8 +47,8 @@ class ListChoice:
     leaning: Leaning | None = None
 
 
-def one_step_case(totals: Totals, notes: tuple[str, ...] = ()) -> CaseSums:
-    return CaseSums(totals, (), (), True, PROBABILITIES, notes)
+def one_step_case(totals: Totals) -> CaseSums:
+    return CaseSums(totals, (), (), True, PROBABILITIES, ())
 
 
 @dataclass(frozen=True)

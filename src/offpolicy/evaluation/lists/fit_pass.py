@@ -1,5 +1,6 @@
 """What is fitted to a sample of requests: each target's model, and the factors of the slots."""
 
+import math
 from dataclasses import dataclass
 from functools import partial
 
@@ -22,6 +23,7 @@ from offpolicy.support.arrays import padded
 
 # More rows make the fits steadier, and take time in proportion. Most candidates are not shown.
 _MOST_CANDIDATES, _MOST_SLOT_ROWS = 1_000_000, 250_000
+_MOST_SLOTS = 1_200_000
 
 
 @dataclass(frozen=True)
@@ -36,27 +38,34 @@ class Fit:
 
 def fit(parts: Parts, plan: ListPlan) -> dict[tuple[str, str], Fit]:
     options, layout = plan.options, parts.layout
-    fits_features = bool(options.features or _scores(*plan.targets.values(), plan.behavior))
-    fits_features &= options.q is None and (options.automatic or plan.needs_model)
-    sample = None
-    if fits_features or any(POSITION_BASED in each for each in plan.weightings.values()):
-        most_rows = _MOST_SLOT_ROWS if layout.has_slot_rows else _MOST_CANDIDATES
-        sample = episode_sample(parts, most_rows, options.seed)
+    fits_model = bool(options.features or _scores(*plan.targets.values(), plan.behavior))
+    fits_model &= options.q is None and (options.automatic or plan.needs_model)
+    needs_sample = fits_model or any(POSITION_BASED in each for each in plan.weightings.values())
+    sample, size = _sample(parts, options.seed) if needs_sample else (None, None)
     fits = {}
     for (name, metric), weightings in plan.weightings.items():
         target, is_outcome = plan.targets[name], metric in layout.outcomes
         model: RewardModel | None = None
-        factors = size = None
+        factors = None
         if options.q is not None:
             model = SuppliedRewards(str(layout.find(options.q)), is_outcome)
-        if sample is not None and metric in sample.log.reward_names:
-            if fits_features and can_model(target, plan.behavior, is_outcome):
-                model = _model(sample.log, target, plan, metric)
-                size = None if sample.is_whole else sample.log.episodes
-            if POSITION_BASED in weightings:
-                factors = _factors(sample.log, target, plan, metric)
-        fits[name, metric] = Fit(model, factors, size)
+        if sample is not None and fits_model and can_model(target, plan.behavior, is_outcome):
+            model = _model(sample, target, plan, metric)
+        if sample is not None and POSITION_BASED in weightings:
+            factors = _factors(sample, target, plan, metric)
+        fits[name, metric] = Fit(model, factors, size if isinstance(model, ListModel) else None)
     return fits
+
+
+def _sample(parts: Parts, seed: int) -> tuple[Log, int | None]:
+    """And its size, unless it is the whole log."""
+    most_rows = _MOST_SLOT_ROWS if parts.layout.has_slot_rows else _MOST_CANDIDATES
+    sample = episode_sample(parts, most_rows, seed)
+    log = sample.log
+    # A fit pads every list to the longest.
+    if (every := math.ceil(log.episodes * np.diff(log.lists.starts).max() / _MOST_SLOTS)) > 1:
+        log = log.take(np.arange(0, log.episodes, every))
+    return log, None if sample.is_whole and every <= 1 else log.episodes
 
 
 def _model(log: Log, target: ListPolicy, plan: ListPlan, metric: str) -> ListModel | None:

@@ -67,10 +67,10 @@ def make_plan(
         options = replace(options, estimators=tuple(map(_for_lists, options.estimators)))
     logging, notes = parse(behavior, "behavior", parts)
     parsed = {name: parse(form, "target", parts) for name, form in targets.items()}
-    weightings = {}
+    weightings, metrics = {}, layout.roles["reward"]
     for name, (target, _) in parsed.items():
         _check_model(target, logging, options, layout)
-        for metric in layout.roles["reward"]:
+        for metric in metrics if layout.named_rewards else metrics[:1]:
             obstacles = _obstacles(target, logging, metric in layout.outcomes)
             adds_up = layout.independent_slots or metric in layout.outcomes
             weightings[name, metric] = _wanted(obstacles, options, adds_up)

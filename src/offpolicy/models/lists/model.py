@@ -11,6 +11,7 @@ from offpolicy.log.log import Log
 from offpolicy.models.cross_fitting import FoldMap, TooFewToFit, folds_of_groups
 from offpolicy.models.lists.guesses import Columns, Guesser, fit_guessers, rows_as_log
 from offpolicy.models.lists.neighbors import ALL, Described, OutcomeModel, SlotModel
+from offpolicy.policies.lists.rankers import Ranker
 from offpolicy.policies.lists.requests import Requests, over_requests
 from offpolicy.scoring.groups import groups
 from offpolicy.scoring.lists.scored import ScoredLists
@@ -125,7 +126,7 @@ class ListModel:
         if metric in log.layout.outcomes:
             return ListModel(describe, OutcomeModel.of(lists, rewards, weights))
         slots = SlotModel.of(lists, rewards, weights)
-        if scored.drawn is not None:
+        if isinstance(scored.target, Ranker):
             return ListModel(describe, slots)
         ratios = scored.slot_ratios * weights[:, None] * requests.filled
         shift = slots.shift_toward(lists, ratios)

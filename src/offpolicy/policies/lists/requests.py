@@ -15,8 +15,8 @@ from offpolicy.support.threads import BLOCK_ROWS, in_threads
 
 Result = TypeVar("Result")
 
-# The work on a list grows with the cube of its length.
-MOST_SLOTS = 100
+# The work on a list grows with the cube of its length, and takes 3 kB for each candidate.
+MOST_SLOTS, MOST_CANDIDATES = 100, 100_000
 # Added to the seed for each slot, since draws must not follow the hash by which groups are made.
 _SEED_STRIDE, _HASHES = 1 << 43, 1 << 32
 
@@ -88,15 +88,21 @@ class Requests:
 
 def over_requests(log: Log, work: Callable[[Requests], Result]) -> Iterator[Result]:
     """`work` on each block, in threads."""
-    lengths = np.diff(log.lists.starts)
-    if (longest := int(lengths.max())) > MOST_SLOTS:
-        row = int(log.starts[lengths.argmax()])
-        raise InputError(
-            f"{log.rows.place(row)}: this request shows {longest:,} items, and the limit is "
-            f"{MOST_SLOTS}. Leave the position empty for candidates that were not shown."
-        )
+    longest = _within(log, np.diff(log.lists.starts), MOST_SLOTS, "slots")
+    _within(log, np.diff(log.starts), MOST_CANDIDATES, "rows")
     _ = log.sample_weights, log.units
     # Long lists have wide arrays, [request, slot, slot], so their blocks have fewer requests.
     cells = log.episodes * max(longest, 1) ** 2
     rows = min(BLOCK_ROWS, max(4 * BLOCK_ROWS * log.steps // cells, 1))
     return in_threads(lambda make: work(Requests(log, make())), log.blocks(rows))
+
+
+def _within(log: Log, counts: Ints, limit: int, noun: str) -> int:
+    """The largest of the requests' counts."""
+    if (most := int(counts.max())) > limit:
+        raise InputError(
+            f"{log.rows.place(int(log.starts[counts.argmax()]))}: this request has {most:,} "
+            f"{noun}, and the limit is {limit:,}. Check that its id is not shared by several, and "
+            "that candidates that were not shown have no position."
+        )
+    return most
