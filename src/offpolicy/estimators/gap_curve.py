@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from offpolicy.diagnostics.mean_weight import UNSUPPORTED_SHARE
 from offpolicy.diagnostics.reach import context_has_leaked, unreached_share
 from offpolicy.diagnostics.verdict import Doubt
 from offpolicy.estimators.approximation import Review
@@ -119,15 +120,16 @@ class CorrectedKernel:
         unreached = unreached_share(sums, scale.exploration, clustered=clustered)
         supported = float(sums.inside[0].sum()) / sums.count * (1 - unreached)
         unsupported = 0.0 if math.isclose(supported, 1) else 1 - supported
+        has_own_ranges = unreached > UNSUPPORTED_SHARE.doubtful
         return CorrectedKernel(
             kernel,
             gatherer,
             sums.inside,
             unsupported,
             fit,
-            unreached > 0,
+            has_own_ranges,
             gives_q,
-            not unreached and context_has_leaked(sums),
+            not has_own_ranges and context_has_leaked(sums),
         )
 
     @property
