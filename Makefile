@@ -32,6 +32,7 @@ test-oldest: $(VENV)/base
 
 bench: $(VENV)/test peers
 	$(BIN)/python benchmarks/speed.py $(ARGS)
+	$(BIN)/python benchmarks/lists.py
 
 study: $(VENV)/test $(VENV)/data peers
 	$(BIN)/python benchmarks/study.py
@@ -42,7 +43,7 @@ study: $(VENV)/test $(VENV)/data peers
 	$(BIN)/python benchmarks/study_audit.py
 	$(BIN)/python benchmarks/study_behavior.py
 	$(BIN)/python benchmarks/study_tables.py
-	$(BIN)/python benchmarks/study_lists.py
+	$(BIN)/python benchmarks/study_lists.py 50
 	$(BIN)/python benchmarks/study_prices.py
 	$(BIN)/python benchmarks/study_items.py
 
