@@ -180,8 +180,7 @@ class CorrectedKernel:
         of_steps = (each.error / spread for each in self.gatherer.steps)
         bias = math.hypot(fit.possible_bias(bandwidth), *of_steps)
         # Targets that act alike share their bias, so it cancels in their difference.
-        likeness = self.gatherer.likeness
-        draws = likeness @ [bootstrap.normal(f"bias {each}") for each in range(len(likeness))]
+        draws = bootstrap.normal_sum("bias", self.gatherer.likeness)
         samples = value + bootstrap.totals(influence) + bias * draws
         heaviest = _HEAVIEST * np.abs(weights / points.rows).max() * self.inside[0].sum()
         unseen = Unseen(

@@ -94,7 +94,7 @@ def _unlearned(items: ItemSums, sums: ResampledSums) -> Floats | float:
     signs = np.random.default_rng(0).choice([-1.0, 1.0], len(errors))
     parts = sum_by(np.arange(len(errors)) % _PARTS, signs * errors, _PARTS)
     parts *= divide(np.hypot.reduce(errors), np.hypot.reduce(parts))
-    return np.asarray(parts @ [sums.bootstrap.normal(f"items {each}") for each in range(_PARTS)])
+    return sums.bootstrap.normal_sum("items", parts)
 
 
 MIPS = Estimator(

@@ -192,10 +192,10 @@ def _checked(evidence: Any, layout: Layout, by: str | None) -> tuple[Checked, st
 
 
 def _checks(checked: Checked, obstacle: str | None) -> Iterator[Check]:
-    of_lists: dict[Name, tuple[str, str]] = {"lengths": (_LENGTHS, "")}
-    for name, (asks, needs) in (
-        _TESTS | of_lists if "lengths" in checked.tested else _TESTS
-    ).items():
+    tests = dict(_TESTS)
+    if "lengths" in checked.tested:
+        tests["lengths"] = _LENGTHS, ""
+    for name, (asks, needs) in tests.items():
         if name in checked.tested:
             yield Check(name, "failed" if name in checked.failed else "passed", asks)
         else:

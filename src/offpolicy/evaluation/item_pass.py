@@ -20,7 +20,7 @@ from offpolicy.log.rows import Rows
 from offpolicy.models.items.descriptions import Described
 from offpolicy.models.items.items import Items
 from offpolicy.models.items.ridge import CrossFit, Design, cross_fit, dots
-from offpolicy.models.items.stand_ins import GroupChances, expected_ratios
+from offpolicy.models.items.stand_ins import GroupChances
 from offpolicy.models.items.table import Examples
 from offpolicy.models.items.weigher import LARGEST_WEIGHT, Weigher
 from offpolicy.models.row_weights import refuse_counts
@@ -97,7 +97,8 @@ class ItemPass:
     ) -> tuple[Weights, GroupChances | CrossFit | None]:
         if not scored.target.complete or chances is None:
             ratios = scored.plain_ratios(LARGEST_WEIGHT)
-            return "from the ratios", expected_ratios(self._design[0], ratios)
+            # Without every item's probability, a weight is E[ρ | context, description].
+            return "from the ratios", cross_fit(self._design[0], ratios)
         if scored.behavior.complete:
             return "exact", None
         return "from the target's probabilities", chances

@@ -119,6 +119,10 @@ class Bootstrap:
         ranks = np.random.default_rng([self._seed, *name.encode()]).permutation(self._replicates)
         return np.asarray(ndtri((ranks + 0.5) / self._replicates))
 
+    def normal_sum(self, name: str, sizes: Floats) -> Floats:
+        """[replicate]: a sum of independent `normal` numbers, each times its size."""
+        return np.asarray(sizes @ [self.normal(f"{name} {each}") for each in range(len(sizes))])
+
     def by_stage(self, rewards: StepSums) -> tuple[Floats, Unseen]:
         """Replicated weights [replicate, stage], and the unseen share of per-decision estimators.
 

@@ -66,9 +66,10 @@ def _add_paragraph(events: SlotEvents, lines: Iterator[tuple[int, bytes]]) -> No
 def _words(line: bytes) -> tuple[bytes, bytes, list[bytes]]:
     """The problem, the part of the event, and the label without its tag."""
     start, bar, _ = line.partition(b"|")
-    kind, part, *label = [*start.split(), b"", b""][: max(len(start.split()), 2)]
-    if kind not in _FORMS or part not in _PARTS:
+    words = start.split()
+    if len(words) < 2 or words[0] not in _FORMS or words[1] not in _PARTS:
         raise LineError("each line must open with slates or ccb, and then shared, action or slot.")
+    kind, part, *label = words
     if label and bar and not start[-1:].isspace():
         if len(label) == 1 and label[0][:1] in b"-.0123456789":
             raise LineError(TOUCHES)

@@ -82,11 +82,6 @@ class GroupChances:
         return np.asarray(scales)
 
 
-def expected_ratios(design: Design, ratios: Floats) -> CrossFit:
-    """E[ρ | context, description], for a target that gives only the logged item's probability."""
-    return cross_fit(design, ratios)
-
-
 def _is_by_item(item: Ints, log_behavior: Floats) -> bool:
     one = np.zeros(item.max() + 1)
     one[item] = log_behavior
